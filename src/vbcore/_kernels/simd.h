@@ -25,6 +25,7 @@
 typedef float vfloat __attribute__((vector_size(VB_BYTES), aligned(4), may_alias));
 typedef double vdouble __attribute__((vector_size(VB_BYTES), aligned(8), may_alias));
 typedef int32_t vint __attribute__((vector_size(VB_BYTES), aligned(4), may_alias));
+typedef int64_t vlong __attribute__((vector_size(VB_BYTES)));
 
 #define VB_INLINE static inline __attribute__((always_inline))
 #define VB_ELEMENT(v) __typeof__((v)[0] + 0)
@@ -65,32 +66,32 @@ typedef int32_t vint __attribute__((vector_size(VB_BYTES), aligned(4), may_alias
     >> VB_MANTISSA(v)) + (VB_BITS(v))VB_ROUNDER(v)) - VB_ROUNDER(v))
 
 #if defined(__clang__)
-#define VB_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define VB_SHUFFLE(index, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define VB_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (VB_BITS(a)){__VA_ARGS__})
+#define VB_SHUFFLE(index, a, b, ...) __builtin_shuffle(a, b, (index){__VA_ARGS__})
 #endif
 
 /* Stage s of a butterfly: VB_LOW and VB_HIGH between them hold each lane of a and b once. */
 #if VB_BYTES == 32
 VB_INLINE vfloat vb_low_f(vfloat a, vfloat b, int s) {
-    return s < 4 ? VB_SHUFFLE(a, b, 0, 2, 8, 10, 4, 6, 12, 14)
-                 : VB_SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
+    return s < 4 ? VB_SHUFFLE(vint, a, b, 0, 2, 8, 10, 4, 6, 12, 14)
+                 : VB_SHUFFLE(vint, a, b, 0, 1, 2, 3, 8, 9, 10, 11);
 }
 VB_INLINE vfloat vb_high_f(vfloat a, vfloat b, int s) {
-    return s < 4 ? VB_SHUFFLE(a, b, 1, 3, 9, 11, 5, 7, 13, 15)
-                 : VB_SHUFFLE(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
+    return s < 4 ? VB_SHUFFLE(vint, a, b, 1, 3, 9, 11, 5, 7, 13, 15)
+                 : VB_SHUFFLE(vint, a, b, 4, 5, 6, 7, 12, 13, 14, 15);
 }
 VB_INLINE vdouble vb_low_d(vdouble a, vdouble b, int s) {
-    return s < 2 ? VB_SHUFFLE(a, b, 0, 4, 2, 6) : VB_SHUFFLE(a, b, 0, 1, 4, 5);
+    return s < 2 ? VB_SHUFFLE(vlong, a, b, 0, 4, 2, 6) : VB_SHUFFLE(vlong, a, b, 0, 1, 4, 5);
 }
 VB_INLINE vdouble vb_high_d(vdouble a, vdouble b, int s) {
-    return s < 2 ? VB_SHUFFLE(a, b, 1, 5, 3, 7) : VB_SHUFFLE(a, b, 2, 3, 6, 7);
+    return s < 2 ? VB_SHUFFLE(vlong, a, b, 1, 5, 3, 7) : VB_SHUFFLE(vlong, a, b, 2, 3, 6, 7);
 }
 #else
-VB_INLINE vfloat vb_low_f(vfloat a, vfloat b, int s) { return VB_SHUFFLE(a, b, 0, 2, 4, 6); }
-VB_INLINE vfloat vb_high_f(vfloat a, vfloat b, int s) { return VB_SHUFFLE(a, b, 1, 3, 5, 7); }
-VB_INLINE vdouble vb_low_d(vdouble a, vdouble b, int s) { return VB_SHUFFLE(a, b, 0, 2); }
-VB_INLINE vdouble vb_high_d(vdouble a, vdouble b, int s) { return VB_SHUFFLE(a, b, 1, 3); }
+VB_INLINE vfloat vb_low_f(vfloat a, vfloat b, int s) { return VB_SHUFFLE(vint, a, b, 0, 2, 4, 6); }
+VB_INLINE vfloat vb_high_f(vfloat a, vfloat b, int s) { return VB_SHUFFLE(vint, a, b, 1, 3, 5, 7); }
+VB_INLINE vdouble vb_low_d(vdouble a, vdouble b, int s) { return VB_SHUFFLE(vlong, a, b, 0, 2); }
+VB_INLINE vdouble vb_high_d(vdouble a, vdouble b, int s) { return VB_SHUFFLE(vlong, a, b, 1, 3); }
 #endif
 #define VB_LOW(a, b, s) _Generic((a)[0], float: vb_low_f, double: vb_low_d)(a, b, s)
 #define VB_HIGH(a, b, s) _Generic((a)[0], float: vb_high_f, double: vb_high_d)(a, b, s)

@@ -21,33 +21,38 @@ cdef enum:
     MAX_LANES = 8
 
 cdef extern from "simd.h" nogil:
+    """
+    /* Cython prefixes the C name of each specialisation, but one macro serves both. */
+    #define __pyx_fuse_0(name) name
+    #define __pyx_fuse_1(name) name
+    """
     # Only the type of `like` is used; it is never read.
-    int lanes "vb_lanes"(vector like)
-    vector splat "vb_splat"(vector like, double x)
-    double lane "vb_lane"(vector v, int i)
+    int lanes "(vb_lanes)"(vector like)
+    vector splat "(vb_splat)"(vector like, double x)
+    double lane "(vb_lane)"(vector v, int i)
 
     # These index an array of vectors by element.
-    double get "vb_get"(const vector* array, Py_ssize_t i)
-    void put "vb_put"(vector* array, Py_ssize_t i, double x)
-    vector broadcast "vb_broadcast"(const vector* array, Py_ssize_t i)
-    vector* advance "vb_advance"(const vector* array, Py_ssize_t i)
+    double get "(vb_get)"(const vector* array, Py_ssize_t i)
+    void put "(vb_put)"(vector* array, Py_ssize_t i, double x)
+    vector broadcast "(vb_broadcast)"(const vector* array, Py_ssize_t i)
+    vector* advance "(vb_advance)"(const vector* array, Py_ssize_t i)
 
-    vector if_less "vb_if_less"(vector a, vector b, vector yes, vector no)
+    vector if_less "(vb_if_less)"(vector a, vector b, vector yes, vector no)
     # Both give b where either is NaN.
-    vector vmax "vb_max"(vector a, vector b)
-    vector vmin "vb_min"(vector a, vector b)
+    vector vmax "(vb_max)"(vector a, vector b)
+    vector vmin "(vb_min)"(vector a, vector b)
 
     # The nearest whole number; v * 2**n for whole n; floor(log2(v)). Normal numbers only.
-    vector vround "vb_round"(vector v)
-    vector scale2 "vb_scale2"(vector v, vector n)
-    vector exponent "vb_exponent"(vector v)
+    vector vround "(vb_round)"(vector v)
+    vector scale2 "(vb_scale2)"(vector v, vector n)
+    vector exponent "(vb_exponent)"(vector v)
 
     # The sum of the lanes: as a number, or in every lane.
-    double vsum "vb_sum"(vector v)
-    vector sum_all "vb_sum_all"(vector v)
+    double vsum "(vb_sum)"(vector v)
+    vector sum_all "(vb_sum_all)"(vector v)
     # On a square of `lanes` vectors, which they overwrite. Lane i of `sums` is vsum(square[i]).
-    vector sums "vb_sums"(vector* square)
-    void transpose "vb_transpose"(vector* square)
+    vector sums "(vb_sums)"(vector* square)
+    void transpose "(vb_transpose)"(vector* square)
 
     unsigned flush_denormals "vb_flush_denormals"()
     void restore_denormals "vb_restore_denormals"(unsigned mode)

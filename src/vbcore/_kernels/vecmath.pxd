@@ -16,8 +16,8 @@ cdef inline vector horner(vector x, vector tail, double coefficient) noexcept no
 
 
 cdef inline vector vexp(vector x) noexcept nogil:
-    """exp(x), flushed to 0 below -86.9 (float32) or -707.7 (float64)."""
-    cdef vector low = splat(x, by_precision(x, -86.9, -707.7))
+    """exp(x), flushed to 0 below -86.2 (float32) or -707.7 (float64)."""
+    cdef vector low = splat(x, by_precision(x, -86.2, -707.7))
     cdef vector clamped = vmin(splat(x, by_precision(x, 88.73, 709.79)), vmax(low, x))
     cdef vector n = vround(clamped * splat(x, M_LOG2E))
     # log 2 in two parts, the first so short that its product with n is exact.

@@ -1,0 +1,1 @@
+"""Benchmarks: pytest-benchmark suites here, and comparisons with other tools in `peers`."""

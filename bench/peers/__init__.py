@@ -1,0 +1,1 @@
+"""Side-by-side comparisons. Run one with `python -m bench.peers.NAME`."""
