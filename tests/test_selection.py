@@ -1,0 +1,111 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.model_selection import LeaveOneOut
+
+from vbcore import Evidence, select
+from vbcore.selection import EdgeOfRangeWarning
+
+X = np.arange(12.0)[:, None]
+
+
+class Peaked(BaseEstimator):
+    """Each criterion peaks at a different size, and records the data that it was given."""
+
+    def __init__(self, n_components=1, default_criterion="bic", kind="lower_bound"):
+        self.n_components = n_components
+        self.default_criterion = default_criterion
+        self.kind = kind
+
+    def fit(self, X, y=None, groups=None, sample_weight=None):
+        self.seen_ = X, y, groups, sample_weight
+        self.lower_bound_ = -abs(self.n_components - 2)
+        self.converged_ = self.n_components != 6
+        return self
+
+    def bic(self, X, y=None, groups=None, sample_weight=None):
+        return abs(self.n_components - 3) + np.sum(0 if sample_weight is None else sample_weight)
+
+    def evidence(self, X, y=None, groups=None):
+        return Evidence(-abs(self.n_components - 4) + np.sum(groups or 0), self.kind, "direct")
+
+    def score(self, X, y=None, groups=None):
+        if groups is not None:
+            assert not set(groups) & set(self.seen_[2])
+        return X.sum() - abs(self.n_components - 5)
+
+
+@pytest.mark.parametrize(
+    ("criterion", "peak"), [("bound", 2), ("bic", 3), ("evidence", 4), ("held_out", 5)]
+)
+def test_the_estimators_own_criterion_picks_a_model_fitted_to_all_the_data(criterion, peak):
+    template = Peaked(default_criterion=criterion)
+    result = select(template, X, n_components=range(1, 7))
+    assert (result.criterion, result.best_params) == (criterion, {"n_components": peak})
+    assert result.best.n_components == peak
+    assert result.best.seen_[0] is X
+    assert not hasattr(template, "seen_")
+
+
+def test_data_arguments_reach_the_fit_and_the_criterion():
+    y, groups, weights = np.ones(12), [1, 2] * 6, np.full(12, 2.0)
+    result = select(Peaked(), X, y, groups=groups, sample_weight=weights, n_components=[2, 3, 4])
+    assert all(a is b for a, b in zip(result.best.seen_, (X, y, groups, weights), strict=True))
+    assert [row["value"] for row in result.table] == [25, 24, 25]
+    result = select(Peaked(), X, y, groups=groups, criterion="evidence", n_components=4)
+    assert result.table[0]["value"] == 18
+
+
+@pytest.mark.parametrize("cv", [4, LeaveOneOut()])
+@pytest.mark.parametrize("form", [np.array, sparse.coo_array, sparse.csc_matrix])
+def test_every_row_is_held_out_once(form, cv):
+    result = select(Peaked(), form(X), criterion="held_out", cv=cv, n_components=[5])
+    assert result.table[0]["value"] == X.sum()
+
+
+@pytest.mark.parametrize("cv", [3, 0.3])
+def test_no_group_is_split_between_training_and_scoring(cv):
+    groups = pd.Series(list("abcdef") * 2, index=range(50, 62))
+    result = select(Peaked(), X, groups=groups, criterion="held_out", cv=cv, n_components=[3, 5, 7])
+    assert result.best.n_components == 5
+
+
+def test_unlike_numbers_are_never_ranked():
+    with pytest.raises(ValueError, match="judged by bic and bound"):
+        select(Peaked(), X, default_criterion=["bic", "bound"])
+    with pytest.raises(ValueError, match="unlike numbers"):
+        select(Peaked(), X, criterion="evidence", kind=["lower_bound", "approximation"])
+
+
+@pytest.mark.parametrize(("sizes", "edge"), [([1, 2, 3], "largest"), ([5, 4], "smallest")])
+def test_a_winner_at_the_edge_is_reported(sizes, edge):
+    with pytest.warns(EdgeOfRangeWarning, match=edge):
+        select(Peaked(), X, n_components=sizes)
+
+
+def test_the_table_prints_and_one_component_is_no_edge():
+    result = select(Peaked(), X, n_components=[1, 6])
+    assert str(result).splitlines() == [
+        "n_components    bic",
+        "           1  2.000  best",
+        "           6  3.000  not converged",
+    ]
+    assert list(pd.DataFrame(result.table)) == ["n_components", "value", "converged", "collapsed"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "Give the values"),
+        ({"n_component": [1]}, "neither a parameter"),
+        ({"n_components": []}, "no value"),
+        ({"n_components": range(10**12)}, "at most 10,000"),
+        ({"n_components": [1], "criterion": "aic"}, "criterion must be"),
+        ({"n_components": [1], "criterion": "held_out", "cv": "five"}, "cv must be"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        select(Peaked(), X, **arguments)
