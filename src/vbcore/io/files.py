@@ -1,0 +1,161 @@
+"""Turns a file, however it was compressed and encoded, into chunks of whole UTF-8 lines."""
+
+import bz2
+import codecs
+import contextlib
+import functools
+import gzip
+import io
+import itertools
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from vbcore.io.errors import MAX_LINE_BYTES, InputError
+
+CHUNK_BYTES = 2**20
+#: In order of preference: text that is valid UTF-8 is hardly ever anything else.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
+_DECOMPRESSORS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
+}
+
+
+def plain_name(path: str | PurePath) -> PurePath:
+    """The path without the suffix of its compression."""
+    path = PurePath(path)
+    return path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path
+
+
+@contextlib.contextmanager
+def reporting_damage(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, PermissionError):
+        raise
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise InputError(path, None, f"the file is damaged or cut short ({error})") from None
+
+
+def decompressed(stream: Any) -> Any:
+    """A stream of the contents, going by the first bytes. The caller closes ``stream``."""
+    start = stream.peek(16)
+    for signature, decompress in _DECOMPRESSORS.items():
+        if start.startswith(signature):
+            return decompress(stream)
+    return stream
+
+
+class TextFile:
+    """A text file that is read once. ``head`` shows its start without using it up."""
+
+    def __init__(self, path: str | PurePath, stream: Any, encoding: str | None) -> None:
+        self.path = path
+        self._chunks = _whole_lines(path, _as_utf8(path, stream, encoding))
+
+    @functools.cached_property
+    def head(self) -> str:
+        """The first megabyte or so, in whole lines."""
+        first = list(itertools.islice(self._chunks, 1))
+        self._chunks = itertools.chain(first, self._chunks)
+        return b"".join(first).decode()
+
+    def chunks(self) -> Iterator[bytes]:
+        """Whole lines in UTF-8, each ended by a line feed alone."""
+        try:
+            yield from self._chunks
+        finally:
+            self._chunks = iter(())
+
+    def numbered_chunks(self) -> Iterator[tuple[int, bytes]]:
+        line = 1
+        for chunk in self.chunks():
+            yield line, chunk
+            line += chunk.count(b"\n")
+
+    def lines(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(io.StringIO(chunk.decode()) for chunk in self.chunks())
+
+
+@contextlib.contextmanager
+def open_text(path: str | Path, encoding: str | None) -> Iterator[TextFile]:
+    with open(path, "rb") as stream, reporting_damage(path):
+        yield TextFile(path, decompressed(stream), encoding)
+
+
+def _as_utf8(path: object, stream: Any, encoding: str | None) -> Iterator[bytes]:
+    decoder = None
+    n_bytes = 0
+    for raw in itertools.chain(iter(functools.partial(stream.read, CHUNK_BYTES), b""), [b""]):
+        # ASCII reads the same in UTF-8 and Windows-1252, so the choice can wait.
+        if not encoding and raw.isascii() and b"\0" not in raw:
+            n_bytes += len(raw)
+            yield raw
+            continue
+        encoding = encoding or _encoding_of(path, raw)
+        try:
+            is_first = decoder is None
+            decoder = decoder or codecs.getincrementaldecoder(encoding)()
+            text = decoder.decode(raw, final=not raw)
+        except LookupError:
+            raise InputError(path, None, f"there is no encoding named {encoding!r}") from None
+        except UnicodeError as error:
+            before = raw[: getattr(error, "start", 0)].decode(encoding, "replace")
+            raise _Undecodable(before, f"this is not {encoding} text; name the encoding") from None
+        if "\0" in text:
+            cause = "a zero byte shows that this is not plain text; if it is, name the encoding"
+            raise _Undecodable(text[: text.index("\0")], cause)
+        yield (text.removeprefix("\ufeff") if is_first and not n_bytes else text).encode()
+
+
+class _Undecodable(Exception):
+    """Holds the good text of the chunk in hand, and the cause."""
+
+
+def _encoding_of(path: object, raw: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    if len(raw) == CHUNK_BYTES:
+        # The chunk may end inside a character; a line or a word does not.
+        end = next((i for i in map(raw.rfind, (b"\n\0", b"\n", b" ")) if i > 0), len(raw))
+        raw = raw[: end + end % 2]
+    matches = from_bytes(raw, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
+    if not matches:
+        cause = "this is not UTF-8, UTF-16 or Windows-1252 text; if it is text, name the encoding"
+        raise InputError(path, None, cause)
+    return min((match.encoding for match in matches), key=ENCODINGS.index)
+
+
+def _whole_lines(path: object, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    line = 1
+    held: list[bytes] = []
+    after_return = False
+    try:
+        for piece in pieces:
+            if after_return and piece.startswith(b"\n"):
+                piece = piece[1:]
+            after_return = piece.endswith(b"\r")
+            if b"\r" in piece:
+                piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            end = piece.rfind(b"\n") + 1
+            if end:
+                yield b"".join([*held, memoryview(piece)[:end]])
+                line += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == 10))
+                held = []
+            held.append(piece[end:])
+            if sum(map(len, held)) > MAX_LINE_BYTES:
+                cause = f"the line is past the limit of {MAX_LINE_BYTES:,} bytes"
+                raise InputError(path, line, cause)
+    except _Undecodable as error:
+        before, cause = error.args
+        raise InputError(path, line + before.count("\n"), cause) from None
+    if any(held):
+        yield b"".join([*held, b"\n"])
