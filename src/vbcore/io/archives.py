@@ -4,7 +4,9 @@ import contextlib
 import functools
 import io
 import os
+import shutil
 import tarfile
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -73,9 +75,7 @@ def _contents(path: Path, encoding: str | None, stack: contextlib.ExitStack) -> 
                 if not name.endswith("/")
             }
         elif start[257:262] == b"ustar" and b"\0" in start:
-            # In the archive's own order, since a compressed stream cannot seek back cheaply.
-            tar = stack.enter_context(tarfile.open(fileobj=stream, mode="r:"))  # noqa: SIM115
-            files = {m.name: functools.partial(tar.extractfile, m) for m in tar if m.isfile()}
+            files = _files_of_tar(stream, stack)
         else:
             for signature, cause in _OTHER_FORMATS.items():
                 if start.startswith(signature):
@@ -92,6 +92,16 @@ def _contents(path: Path, encoding: str | None, stack: contextlib.ExitStack) -> 
         return Npz(path, io.BytesIO(stream.read()))
     # Named as if unpacked, so that its suffix tells its format and a vocabulary is found beside it.
     return TextFile(path.with_name(PurePosixPath(only).name), stream, encoding)
+
+
+def _files_of_tar(stream: Any, stack: contextlib.ExitStack) -> dict[str, Opener]:
+    # Reading in order of name means seeking back, which a compressed stream cannot do cheaply.
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(stream, copy)
+    copy.seek(0)
+    tar = stack.enter_context(tarfile.open(fileobj=copy, mode="r:"))  # noqa: SIM115
+    members = {member.name.removeprefix("./"): member for member in tar if member.isfile()}
+    return {name: functools.partial(tar.extractfile, members[name]) for name in sorted(members)}
 
 
 def _open_zipped(archive: zipfile.ZipFile, name: str) -> Any:
@@ -117,8 +127,7 @@ def _files_under(folder: Path) -> dict[str, Opener]:
 
 def _is_hidden(name: str) -> bool:
     return any(
-        (part.startswith((".", "~$")) and part != ".") or part.lower() in _SYSTEM_FILES
-        for part in name.split("/")
+        part.startswith((".", "~$")) or part.lower() in _SYSTEM_FILES for part in name.split("/")
     )
 
 

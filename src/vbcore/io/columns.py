@@ -68,6 +68,8 @@ def find_text_column(
         cells = [row[i] for row in rows if row[i].strip()]
         if any(re.search(r"[^\W\d_]{2}", cell) for cell in cells):
             lengths[i] = sum(map(len, cells)) / len(rows)
+        elif not cells and bare(names[i]) == "text":
+            lengths[i] = 0
     named = [i for i in lengths if bare(names[i]) in _TEXT_NAMES]
     if len(named) == 1:
         return named[0]
@@ -77,7 +79,7 @@ def find_text_column(
     if not lengths:
         return None
     longest = max(lengths.values())
-    rivals = [i for i, length in lengths.items() if 3 * length > longest]
+    rivals = [i for i, length in lengths.items() if 3 * length >= longest]
     likely = [i for i in rivals if bare(names[i]) in _LIKELY_TEXT_NAMES]
     prose = [i for i in rivals if any(" " in row[i].strip() for row in rows)]
     for candidates in (rivals, likely, prose):

@@ -7,7 +7,7 @@ from vbcore._validation import check_memory
 #: The longest line, field, or file in a folder.
 MAX_LINE_BYTES = 2**28
 MAX_DOCUMENTS = 2**31 - 1
-MAX_WORDS = 2**26
+MAX_WORDS = 20_000_000
 #: Memory for the name of one row or column, as a Python string in a list.
 BYTES_PER_NAME = 80
 

@@ -11,7 +11,7 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -83,12 +83,6 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         return itertools.chain.from_iterable(io.StringIO(chunk.decode()) for chunk in self.chunks())
-
-
-@contextlib.contextmanager
-def open_text(path: str | Path, encoding: str | None) -> Iterator[TextFile]:
-    with open(path, "rb") as stream, reporting_damage(path):
-        yield TextFile(path, decompressed(stream), encoding)
 
 
 def _as_utf8(path: object, stream: Any, encoding: str | None) -> Iterator[bytes]:

@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from vbcore._validation import check_choice
 from vbcore.io import counts as count_files
 from vbcore.io import files, texts
 from vbcore.io.archives import Folder, Npz, open_input
 from vbcore.io.counts import csr
-from vbcore.io.errors import InputError, check_size
+from vbcore.io.errors import InputError, check_size, quoted
 from vbcore.io.files import TextFile
 from vbcore.io.formats import FORMATS, guess_format
+from vbcore.io.numeric_table import NumericColumns, holds_counts, long_layout, read_long_counts
+from vbcore.io.table import Table
 from vbcore.io.tokenizer import Tokenizer, WordCounter, choose_words
-from vbcore.io.vocabulary import read_vocabulary, vocabulary_beside
+from vbcore.io.vocabulary import SHARED_NAMES, read_vocabulary, vocabulary_beside
 
 EXCERPT_CHARACTERS = 240
 _BLOCK_DOCUMENTS = 2**15
@@ -159,7 +162,25 @@ class CorpusStream:
         return list(counter.columns)
 
     def _from_table(self, file: TextFile) -> Generator[RowBlock, None, Any]:
-        raise InputError(file.path, None, "tables cannot be read yet")
+        table = Table(file, self.delimiter, self.header)
+        self.notes = table.notes
+        if self.text_column is None and long_layout(table):
+            counts, ids, words = read_long_counts(table, self.decimal)
+            yield self._block(counts, ids)
+            return words
+        if self.text_column is not None or not holds_counts(table):
+            text = table.text_index(self.text_column)
+            if text is not None:
+                if len(table.names) > 1:
+                    self.notes.append(f"The text comes from column {quoted(table.names[text])}.")
+                documents = table.documents(text, table.id_index(self.id_column, text))
+                return (yield from self._from_text(documents))
+        numbers = NumericColumns(table, None, self.id_column, self.decimal, labels_are_ids=True)
+        for block in numbers.blocks():
+            yield self._block(sparse.csr_array(numbers.counts(block)), numbers.ids(block))
+        width = len(numbers.names)
+        names = numbers.words() or self._words_of_shape(file.path, width, width)[0]
+        return names or self._by_position(width, first_id=1)
 
     def _from_ldac(self, file: TextFile) -> Generator[RowBlock, None, Any]:
         words = self._own_words(file.path)
@@ -231,7 +252,11 @@ class CorpusStream:
         if len(words) == n_rows != n_columns and self.format_read != "uci":
             self.notes.append("The rows are words, so the columns were read as documents.")
             return words, True
-        if len(words) < n_columns or (len(words) > n_columns and self.vocabulary_file is None):
+        # Some writers declare only the words in use, but any vocab.txt may belong to another file.
+        is_its_own = (
+            self.vocabulary_file or files.plain_name(self._words_file).name not in SHARED_NAMES
+        )
+        if len(words) < n_columns or (len(words) > n_columns and not is_its_own):
             cause = f"the file has {n_columns:,} columns, but {self._words_file} has {len(words):,}"
             raise InputError(path, None, f"{cause} words; name the right vocabulary file")
         return words, False

@@ -10,6 +10,7 @@ from vbcore.io.columns import bare
 from vbcore.io.errors import InputError
 from vbcore.io.files import TextFile, plain_name
 
+SHARED_NAMES = ("vocab.txt", "vocabulary.txt", "features.tsv", "genes.tsv", "genes.csv")
 _WORD_COLUMNS = ("word", "term", "token", "symbol", "gene", "feature", "name")
 
 
@@ -18,8 +19,7 @@ def vocabulary_beside(path: str | PurePath) -> Path | None:
     candidates = [f"{name.name}.vocab", f"{name.stem}.vocab", f"{name.stem}.vocab.txt"]
     if name.name.startswith("docword."):
         candidates.append(name.name.replace("docword", "vocab", 1))
-    candidates += [f"vocab.{name.stem}.txt", "vocab.txt", "vocabulary.txt"]
-    candidates += ["features.tsv", "genes.tsv", "genes.csv"]
+    candidates += [f"vocab.{name.stem}.txt", *SHARED_NAMES]
     for candidate in candidates:
         for suffix in ("", ".gz", ".bz2", ".xz"):
             if (file := Path(path).with_name(candidate + suffix)).is_file():
