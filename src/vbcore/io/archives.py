@@ -9,7 +9,7 @@ import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
@@ -36,13 +36,14 @@ class Folder:
 
     path: Path
     files: dict[str, Opener]
-    n_skipped: int
+    notes: list[str]
 
 
 @dataclass
 class Npz:
     path: Path
     stream: Any
+    notes: list[str] = field(default_factory=list)
 
 
 @contextlib.contextmanager
@@ -163,4 +164,6 @@ def _folder(path: Path, files: dict[str, Opener]) -> Folder:
     if not texts:
         hint = f" (it holds {listed(list(files))})" if files else ""
         raise InputError(path, None, f"there is no .txt, .md or other text file here{hint}")
-    return Folder(path, texts, len(files) - len(texts))
+    skipped = [name for name in files if name not in texts]
+    note = f"Skipped what is not a text file ({len(skipped):,}): {listed(skipped)}."
+    return Folder(path, texts, [note] if skipped else [])

@@ -8,6 +8,7 @@ import gzip
 import io
 import itertools
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from vbcore.io.errors import MAX_LINE_BYTES, InputError
 
 CHUNK_BYTES = 2**20
 #: In order of preference: text that is valid UTF-8 is hardly ever anything else.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
@@ -59,7 +60,8 @@ class TextFile:
 
     def __init__(self, path: str | PurePath, stream: Any, encoding: str | None) -> None:
         self.path = path
-        self._chunks = _whole_lines(path, _as_utf8(path, stream, encoding))
+        self.notes: list[str] = []
+        self._chunks = _whole_lines(path, _as_utf8(path, stream, encoding, self.notes))
 
     @functools.cached_property
     def head(self) -> str:
@@ -85,7 +87,7 @@ class TextFile:
         return itertools.chain.from_iterable(io.StringIO(chunk.decode()) for chunk in self.chunks())
 
 
-def _as_utf8(path: object, stream: Any, encoding: str | None) -> Iterator[bytes]:
+def _as_utf8(path: object, stream: Any, encoding: str | None, notes: list[str]) -> Iterator[bytes]:
     decoder = None
     n_bytes = 0
     for raw in itertools.chain(iter(functools.partial(stream.read, CHUNK_BYTES), b""), [b""]):
@@ -94,7 +96,8 @@ def _as_utf8(path: object, stream: Any, encoding: str | None) -> Iterator[bytes]
             n_bytes += len(raw)
             yield raw
             continue
-        encoding = encoding or _encoding_of(path, raw)
+        if not encoding and (encoding := _encoding_of(path, raw)) == "cp1252":
+            notes.append("Text that is not Unicode was read as Windows-1252.")
         try:
             is_first = decoder is None
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
@@ -122,10 +125,18 @@ def _encoding_of(path: object, raw: bytes) -> str:
         end = next((i for i in map(raw.rfind, (b"\n\0", b"\n", b" ")) if i > 0), len(raw))
         raw = raw[: end + end % 2]
     matches = from_bytes(raw, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
-    if not matches:
+    # Nearly any bytes decode as UTF-16 without a mark, but not into lines and spaces.
+    found = [
+        match.encoding
+        for match in matches
+        if not match.encoding.startswith("utf_16_") or re.search("[ \n]", str(match))
+    ]
+    if not found:
         cause = "this is not UTF-8, UTF-16 or Windows-1252 text; if it is text, name the encoding"
         raise InputError(path, None, cause)
-    return min((match.encoding for match in matches), key=ENCODINGS.index)
+    if b"\0" in raw and found[0].startswith("utf_16"):
+        return found[0]
+    return min(found, key=ENCODINGS.index)
 
 
 def _whole_lines(path: object, pieces: Iterator[bytes]) -> Iterator[bytes]:

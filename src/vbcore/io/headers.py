@@ -120,7 +120,8 @@ def is_units(row: list[str], below: list[list[str]]) -> bool:
         return False
     is_bracketed = all(re.fullmatch(r"\s*[(\[].{1,20}[)\]]\s*", cell) for cell, _, _ in columns)
     over_numbers = all(numeric and len(cell) <= 20 for cell, _, numeric in columns)
-    return over_numbers and (is_bracketed or _count_named(row, below) > 1)
+    has_no_label = not row[0].strip() and all(cells[0].strip() for cells in below)
+    return over_numbers and (is_bracketed or has_no_label or _count_named(row, below) > 1)
 
 
 def is_total(cells: list[str]) -> bool:

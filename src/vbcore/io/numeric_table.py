@@ -80,8 +80,8 @@ def read_table(
         The columns to read, by name or by number from 1. By default, every column that holds
         mostly numbers, except the id column.
     id_column : str or int, optional
-        By default a column named ``id``, ``rownames`` or the like, or else a first column of distinct
-        words.
+        By default a column named ``id``, ``rownames`` or the like, or else a first column of
+        distinct words.
     encoding : str, optional
         Needed only for encodings other than UTF-8, UTF-16 and Windows-1252.
     delimiter : str, optional
@@ -119,7 +119,7 @@ def read_table(
         ids=ids or [str(i + 1) for i in range(len(lines))],
         labels={table.names[i]: column for i, column in labels.items()},
         lines=np.array(lines),
-        notes=table.notes,
+        notes=file.notes + table.notes,
     )
 
 

@@ -94,6 +94,7 @@ class CorpusStream:
         self._document_counts = np.zeros(0, np.int64)
         with open_input(Path(self.path), self.encoding) as source:
             names = yield from self._read(source)
+            self.notes = source.notes + self.notes
         if not self.n_documents:
             raise InputError(self.path, None, "there are no documents")
         self._settle_columns(names)
@@ -121,8 +122,6 @@ class CorpusStream:
     def _read(self, source: TextFile | Folder | Npz) -> Generator[RowBlock, None, list[str | None]]:
         if isinstance(source, Folder):
             self.format_read = "folder"
-            if source.n_skipped:
-                self.notes.append(f"Skipped {source.n_skipped:,} files that are not text files.")
             return self._from_text(texts.folder_documents(source, self.encoding))
         if isinstance(source, Npz):
             self.format_read = "npz"
@@ -238,7 +237,7 @@ class CorpusStream:
             return None
         words = read_vocabulary(Path(file), self.encoding, sizes)
         self.notes.append(f"The words come from {file}.")
-        self._words_file = file
+        self._words_file = Path(file)
         return words
 
     def _words_of_shape(self, path: Any, n_rows: int, n_columns: int) -> tuple[Any, bool]:

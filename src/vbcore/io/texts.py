@@ -17,7 +17,9 @@ def folder_documents(folder: Folder, encoding: str | None) -> Documents:
     for name, opener in folder.files.items():
         path = f"{folder.path}/{name}"
         with reporting_damage(path), opener() as stream:
-            text = _whole_text(TextFile(path, decompressed(stream), encoding))
+            file = TextFile(path, decompressed(stream), encoding)
+            text = _whole_text(file)
+        folder.notes += [note for note in file.notes if note not in folder.notes]
         # A name that is not valid Unicode could not be written out again.
         yield name.encode(errors="replace").decode(), text
 
