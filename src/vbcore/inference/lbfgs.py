@@ -43,7 +43,7 @@ def lbfgs(
     is_boxed = np.isfinite(box.lb).any() or np.isfinite(box.ub).any()
     options = {"maxcor": memory, "ftol": 0, "gtol": 0, "maxiter": 2**31 - 1, "maxfun": 2**31 - 1}
     with Progress(max_iter, verbose, label) as progress, serial_blas():
-        search = _Search(function, start, box, gap, tol, progress, label)
+        search = _Search(function, start, box, gap, tol, rounding, progress, label)
         try:
             # SciPy gives up when a line search fails. A fresh memory often gets further.
             while search.remaining > tol:
@@ -56,9 +56,8 @@ def lbfgs(
                     bounds=box if is_boxed else None,
                     options=options,
                 )
-                noise = rounding * max(abs(before), 1.0)
-                if search.value - before <= noise:
-                    search.stall(noise)
+                if search.value - before <= search.noise:
+                    search.stall()
                     break
         except _Finished:
             pass
@@ -80,16 +79,21 @@ class _Search:
         box: optimize.Bounds,
         gap: Callable[[Array, Array], float] | None,
         tol: float,
+        rounding: float,
         progress: Progress,
         label: str,
     ) -> None:
         self._function, self._box, self._gap = function, box, gap
-        self._tol, self._progress = tol, progress
+        self._tol, self._rounding, self._progress = tol, rounding, progress
         self._flatness: deque[float] = deque(maxlen=30)
         value, self._gradient = function(start)
         self.x, self.value = start, _finite(float(value), label, 1)
         progress.record(self.value)
         self.remaining = self._estimate(math.inf)
+
+    @property
+    def noise(self) -> float:
+        return self._rounding * max(abs(self.value), 1.0)
 
     def loss(self, x: Array) -> tuple[float, Array]:
         if np.array_equal(x, self.x):
@@ -117,13 +121,11 @@ class _Search:
             raise _Finished
         return -value, -gradient
 
-    def stall(self, noise: float) -> None:
+    def stall(self) -> None:
         """No step helps. That is convergence if the gradient promises no more than noise."""
         if self._gap is None:
             promised = self._squared_slope() * min(self._flatness, default=1.0) / 2
-            self.remaining = 0.0 if promised <= max(noise, self._tol) else promised
-        elif self.remaining <= noise:
-            self.remaining = 0.0
+            self.remaining = 0.0 if promised <= max(self.noise, self._tol) else promised
 
     def _squared_slope(self) -> float:
         pinned = np.where(self._gradient > 0, self.x >= self._box.ub, self.x <= self._box.lb)
@@ -132,7 +134,9 @@ class _Search:
 
     def _estimate(self, gain: float) -> float:
         if self._gap is not None:
-            return self._gap(self.x, self._gradient)
-        if (slope := self._squared_slope()) == 0:
-            return 0.0
-        return max(gain, slope * max(self._flatness, default=math.inf) / 2)
+            left = self._gap(self.x, self._gradient)
+        elif (slope := self._squared_slope()) == 0:
+            left = 0.0
+        else:
+            left = max(gain, slope * max(self._flatness, default=math.inf) / 2)
+        return 0.0 if left <= self.noise else left

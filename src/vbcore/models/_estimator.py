@@ -15,6 +15,7 @@ from vbcore.inference.driver import Run
 FIT_METHODS = ("auto", "em", "fast_em")
 #: A model whose fast EM hides something else adds "reverse_fast_em".
 EVIDENCE_METHODS = ("direct", "reverse_em", "laplace", "sampling")
+EVIDENCE_ADVICE = "Raise max_iter or, for sampling, n_draws."
 
 
 class FastEMEstimator(BaseEstimator):

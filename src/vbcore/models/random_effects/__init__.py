@@ -1,0 +1,6 @@
+"""Linear regression with random intercepts and slopes for one grouping factor."""
+
+from vbcore.models._table import CollinearityWarning
+from vbcore.models.random_effects.estimator import RandomEffects
+
+__all__ = ["CollinearityWarning", "RandomEffects"]

@@ -1,0 +1,145 @@
+"""Three ways up the profiled likelihood: EM, parameter-expanded EM and Newton's method.
+
+The state is Gamma; the coefficients and the residual variance are always the best for it.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vbcore.inference.driver import Run, Step, climb
+from vbcore.inference.newton import Quadratic, newton
+from vbcore.models.random_effects.grouped import Criterion, Grouped, Point, inverse
+
+Array = NDArray[np.float64]
+
+#: A variance is tried at 0 if it is below this share of a typical group's sampling variance.
+_NEARLY_ZERO = 1e-3
+
+
+class Axes(NamedTuple):
+    """Gamma by its principal directions, in columns, and their sds, largest first."""
+
+    directions: Array
+    sds: Array
+
+    @classmethod
+    def of(cls, gamma: Array) -> "Axes":
+        values, vectors = np.linalg.eigh(gamma)
+        return cls(vectors[:, ::-1], np.sqrt(np.maximum(values[::-1], 0)))
+
+    @property
+    def factor(self) -> Array:
+        return self.directions * self.sds
+
+    @property
+    def gamma(self) -> Array:
+        return self.factor @ self.factor.T
+
+
+def maximise(
+    grouped: Grouped, criterion: Criterion, start: Array, method: str, **options: Any
+) -> Run:
+    """The run's state is an `Axes`, and its ``extra`` the `Point` there."""
+    # A huge variance in one direction swamps the digits of the others.
+    options["rounding"] = 1e-12 * max(grouped.n_rows, start[0, 0] * grouped.n_rows / 1e3)
+    options["rounding"] /= max(abs(criterion.at(start).value), 1.0)
+    if method == "auto":
+        run = _newton(grouped, criterion, start, **options)
+    else:
+        run = _em(grouped, criterion, start, method == "fast_em", **options)
+    return _snapped(grouped, criterion, run)
+
+
+def _snapped(grouped: Grouped, criterion: Criterion, run: Run) -> Run:
+    """Searches only approach a variance of 0. Go there if the likelihood rises all the way."""
+    axes, gradient = run.state, run.extra.gradient
+    slopes = (axes.directions * (gradient @ axes.directions)).sum(axis=0)
+    is_tiny = axes.sds**2 < _NEARLY_ZERO * grouped.n_groups / grouped.n_rows
+    if not (is_zero := is_tiny & (slopes < 0)).any():
+        return run
+    snapped = Axes(axes.directions, np.where(is_zero, 0, axes.sds))
+    point = criterion.at(snapped.gamma)
+    if point.value < run.objective - 1e-13 * grouped.n_rows:
+        return run
+    history = np.append(run.history[:-1], point.value)
+    return replace(run, state=snapped, objective=point.value, history=history, extra=point)
+
+
+def _newton(grouped: Grouped, criterion: Criterion, start: Array, **options: Any) -> Run:
+    """Steps add a lower triangle to Gamma's factor, in its own principal axes.
+
+    With the largest variance first, these coordinates stay regular where Gamma is singular.
+    """
+    p, sampling_variance = grouped.n_effects, grouped.n_groups / grouped.n_rows
+    rows, columns = np.nonzero(np.arange(p) <= np.arange(p)[:, None])
+    is_diagonal, same_column = rows == columns, columns[:, None] == columns
+
+    def units(axes: Axes) -> Array:
+        return axes.directions * np.sqrt(axes.sds**2 + sampling_variance)
+
+    def expand(axes: Axes) -> Quadratic:
+        point, unit = criterion.at(axes.gamma), units(axes)
+        changes = unit.T[rows, :, None] * axes.factor.T[columns, None, :]
+        changes = (changes + changes.transpose(0, 2, 1)).reshape(len(rows), -1)
+        gradient = changes @ point.gradient.ravel()
+        pull = (unit.T @ point.gradient @ unit)[rows[:, None], rows]
+        curvature = -_hessian(point, criterion.counts, changes) - 2 * same_column * pull
+        # An sd of 0 is stationary even where the likelihood rises from it. Push off from there.
+        push = np.where(is_diagonal & (gradient >= 0), -0.01 * curvature.diagonal(), 0)
+        return Quadratic(
+            point.value, np.where(push > 0, gradient + push, gradient), curvature, point
+        )
+
+    def move(axes: Axes, step: Array) -> Axes:
+        change = np.zeros((p, p))
+        change[rows, columns] = step
+        return Axes(*np.linalg.svd(axes.factor + units(axes) @ change)[:2])
+
+    run = newton(expand, Axes.of(start), move=move, longest=0.7, **options)
+    return replace(run, extra=run.extra.extra)
+
+
+def _hessian(point: Point, counts: Array, changes: Array) -> Array:
+    """The criterion's second derivatives along changes of Gamma, given flattened as rows."""
+    m, p, _ = point.scores.shape
+    information, scores = point.information.reshape(p * p, -1), point.scores.reshape(m * p, -1)
+    pairs = information @ (information / 2 - point.spread.reshape(p * p, -1)).T
+    pairs = pairs.reshape(p, p, p, p).transpose(3, 0, 1, 2).reshape(p * p, -1)
+    # How each change moves the whitened C.
+    shifts = (scores @ scores.T).reshape(m, p, m, p).transpose(0, 2, 1, 3).reshape(m * m, -1)
+    shifts = shifts @ changes.T
+    weights = np.maximum.outer(counts, counts).reshape(-1, 1)
+    return changes @ pairs @ changes.T + shifts.T @ (weights * shifts) / 2
+
+
+def _em(
+    grouped: Grouped, criterion: Criterion, start: Array, expanded: bool, **options: Any
+) -> Run:
+    """Write a group's effects as A c, with c standard normal and A the factor of Gamma.
+
+    Plain EM refits the variance of c and of the noise. The expanded form also refits A. Under
+    REML the coefficients are hidden too, which is what their counts in the criterion express.
+    """
+    p = grouped.n_effects
+    R, T = grouped.summaries[:, :p], grouped.summaries[:, p:]
+    zz, zu = np.einsum("iag,ibg->abg", R, R), np.einsum("iag,ikg->akg", R, T)
+
+    def step(axes: Axes) -> Step:
+        point, A = criterion.at(axes.gamma), axes.factor
+        whitening = inverse(point.root.T)
+        second = np.tensordot(A, A.T @ (point.spread - point.information), (0, 0))
+        second += np.eye(p)[:, :, None]
+        normal = np.tensordot(zz, second, (2, 2)).transpose(0, 2, 1, 3).reshape(p * p, -1)
+        residuals = (whitening * criterion.counts).T @ zu
+        cross = (np.tensordot(residuals, point.scores, ((1, 2), (0, 2))) @ A).ravel()
+        entries = np.linalg.solve(normal, cross) if expanded else A.ravel()
+        squares = np.square(grouped.total_root @ whitening).sum(axis=0) @ criterion.counts
+        noise = (squares + entries @ (normal @ entries - 2 * cross)) / grouped.n_rows
+        A = entries.reshape(p, p)
+        gamma = A @ second[:, :, : grouped.n_groups].mean(axis=2) @ A.T / noise
+        return Step(point.value, Axes.of(gamma), extra=point)
+
+    return climb(step, Axes.of(start), accelerate=False, **options)
