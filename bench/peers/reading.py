@@ -1,7 +1,7 @@
 """Reading against gensim and scikit-learn: ``python -m bench.peers.reading``.
 
-Each side runs in a new process and ends with the counts in memory. Both print the number of
-documents and of entries. The processes time themselves too, from after their imports.
+Each side runs in a new process, and prints the numbers of documents and of entries that it
+read. The processes time themselves too, from after their imports.
 """
 
 import gzip
@@ -37,6 +37,11 @@ GENSIM = SCRIPT.format(
     "for document in {0}(path, words):\n"
     "    n_documents += 1\n"
     "    n_entries += len(document)",
+)
+GENSIM_MATRIX = SCRIPT.format(
+    imports="from gensim.corpora import {0}\nfrom gensim.matutils import corpus2csc",
+    read="counts = corpus2csc({0}(path, words))\n"
+    "n_documents, n_entries = counts.shape[1], counts.nnz",
 )
 VECTORIZER = SCRIPT.format(
     imports="from pathlib import Path\nfrom sklearn.feature_extraction.text import CountVectorizer",
@@ -75,7 +80,13 @@ def main() -> None:
         with gzip.open(packed) as source, ldac.open("wb") as target:
             shutil.copyfileobj(source, target)
         write_uci(read_corpus(packed).counts, uci)
-        blei, bag = GENSIM.format("BleiCorpus"), GENSIM.format("UciCorpus")
+        blei, bag = (
+            {
+                "gensim, one pass": GENSIM.format(reader),
+                "gensim, to a matrix": GENSIM_MATRIX.format(reader),
+            }
+            for reader in ("BleiCorpus", "UciCorpus")
+        )
         nips = data / "nips"
         cases = [
             ("ungd, LDA-C", blei, ldac, words),
@@ -83,21 +94,27 @@ def main() -> None:
             ("ap, LDA-C", blei, data / "ap/ap.dat", data / "ap/vocab.txt"),
             ("ungd, UCI", bag, uci, words),
             ("nips, UCI, gzip", bag, nips / "docword.nips.txt.gz", nips / "vocab.nips.txt"),
-            ("sotu, text", VECTORIZER, data / "sotu", ""),
+            ("sotu, text", {"CountVectorizer": VECTORIZER}, data / "sotu", ""),
         ]
         print("Target: LDA-C and UCI 10x faster than gensim, whole process.")
-        print("The peer for text is CountVectorizer, whose stop words differ.")
+        print("vbcore always builds the matrix. CountVectorizer's stop words differ from ours.")
         print_header(
-            *("input", "peer, process", "vbcore, process", "ratio"),
+            *("input", "peer", "peer, process", "vbcore, process", "ratio"),
             *("peer, reading", "vbcore, reading", "ratio"),
             *("peer, documents / entries", "vbcore, documents / entries"),
         )
-        for name, script, path, vocabulary in cases:
-            peer, ours = run(script, path, vocabulary, 2), run(OURS, path, vocabulary, 2)
-            times = [
-                (duration(peer[i]), duration(ours[i]), f"{peer[i] / ours[i]:.1f}x") for i in (0, 1)
-            ]
-            print_row(name, *times[0], *times[1], peer[2], ours[2])
+        for name, peers, path, vocabulary in cases:
+            ours = run(OURS, path, vocabulary, 2)
+            for peer_name, script in peers.items():
+                peer = run(script, path, vocabulary, 2)
+                whole, reading = (
+                    (duration(peer[i]), duration(ours[i]), f"{peer[i] / ours[i]:.1f}x")
+                    for i in (0, 1)
+                )
+                print_row(name, peer_name, *whole, *reading, peer[2], ours[2])
+        floor = SCRIPT.format(imports="import scipy.sparse", read="n_documents = n_entries = 0")
+        seconds = run(floor, data, "", 2)[0]
+        print(f"\nA process that only imports scipy.sparse takes {duration(seconds)}.")
 
 
 if __name__ == "__main__":

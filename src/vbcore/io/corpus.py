@@ -121,22 +121,42 @@ def read_corpus(
     return _gather(stream, stream.blocks(in_memory=True, ordered=False))
 
 
+class _Growing:
+    """An array that grows in place, so that the counts are never in memory twice."""
+
+    def __init__(self, dtype: type, room: int) -> None:
+        # Room that stays untouched costs nothing, and a large array gets quicker pages.
+        self._array: Any = np.empty(room, dtype)
+        self._size = 0
+
+    def extend(self, values: Any) -> None:
+        start, self._size = self._size, self._size + len(values)
+        if self._size > len(self._array):
+            self._array.resize(self._size + self._size // 4, refcheck=False)
+        self._array[start : self._size] = values
+
+    def finished(self) -> Any:
+        self._array.resize(self._size, refcheck=False)
+        return self._array
+
+
 def _gather(stream: CorpusStream, blocks: Iterator[RowBlock]) -> Corpus:
-    # Buffers that grow in place, so that the counts are never in memory twice.
-    lengths, indices, values = bytearray(8), bytearray(), bytearray()
+    room = min(os.path.getsize(stream.path), 2**24)
+    lengths = _Growing(np.int64, 1)
+    indices, values = _Growing(np.int32, room), _Growing(np.float64, room)
+    lengths.extend([0])
     ids: list[str] = []
     excerpts: list[str] = []
     width = 0
     for block in blocks:
         counts = block.counts
-        lengths += np.diff(counts.indptr).astype(np.int64).data
-        indices += counts.indices.astype(np.int32, copy=False).data
-        values += counts.data.data
+        lengths.extend(np.diff(counts.indptr))
+        indices.extend(counts.indices)
+        values.extend(counts.data)
         ids += block.ids
         excerpts += block.excerpts or []
         width = max(width, counts.shape[1])
-    indptr = np.frombuffer(lengths, np.int64).cumsum()
-    counts = csr(indptr, np.frombuffer(indices, np.int32), np.frombuffer(values), width)
+    counts = csr(lengths.finished().cumsum(), indices.finished(), values.finished(), width)
     return Corpus(
         counts=stream.finish(counts),
         vocabulary=stream.words,

@@ -4,7 +4,6 @@ import bz2
 import codecs
 import contextlib
 import functools
-import gzip
 import io
 import itertools
 import lzma
@@ -16,6 +15,7 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+from isal import igzip, isal_zlib
 
 from vbcore.io.errors import MAX_LINE_BYTES, InputError
 
@@ -24,10 +24,11 @@ CHUNK_BYTES = 2**20
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 _DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
+    b"\x1f\x8b": igzip.open,  # several times as fast as the standard library
     b"\xfd7zXZ\x00": lzma.open,
     **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
 }
+_DAMAGE: Any = (OSError, EOFError, zlib.error, isal_zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 def plain_name(path: str | PurePath) -> PurePath:
@@ -42,7 +43,7 @@ def reporting_damage(path: object) -> Iterator[None]:
         yield
     except (FileNotFoundError, PermissionError):
         raise
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except _DAMAGE as error:
         raise InputError(path, None, f"the file is damaged or cut short ({error})") from None
 
 
@@ -96,8 +97,11 @@ def _as_utf8(path: object, stream: Any, encoding: str | None, notes: list[str]) 
             n_bytes += len(raw)
             yield raw
             continue
-        if not encoding and (encoding := _encoding_of(path, raw)) == "cp1252":
-            notes.append("Text that is not Unicode was read as Windows-1252.")
+        if not encoding:
+            raw += stream.readline(CHUNK_BYTES)
+            encoding = _encoding_of(path, _whole_characters(raw) if stream.peek(1) else raw)
+            if encoding == "cp1252":
+                notes.append("Text that is not Unicode was read as Windows-1252.")
         try:
             is_first = decoder is None
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
@@ -117,13 +121,17 @@ class _Undecodable(Exception):
     """Holds the good text of the chunk in hand, and the cause."""
 
 
+def _whole_characters(raw: bytes) -> bytes:
+    """The bytes up to a late line end or the like, which no encoding puts inside a character."""
+    end = raw.rfind(b"\n\0")
+    if end <= 0:
+        end = max(map(raw.rfind, b'\n ,"'))
+    return raw[: end + end % 2] if end > 0 else raw
+
+
 def _encoding_of(path: object, raw: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    if len(raw) == CHUNK_BYTES:
-        # The chunk may end inside a character; a line or a word does not.
-        end = next((i for i in map(raw.rfind, (b"\n\0", b"\n", b" ")) if i > 0), len(raw))
-        raw = raw[: end + end % 2]
     matches = from_bytes(raw, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
     # Nearly any bytes decode as UTF-16 without a mark, but not into lines and spaces.
     found = [

@@ -23,7 +23,7 @@ def guess_format(file: TextFile) -> str:
     name = plain_name(file.path)
     if name.suffix.lower() in _SUFFIXES:
         return _SUFFIXES[name.suffix.lower()]
-    raw = [line for line in file.head.split("\n", 200)[:200] if line.strip()]
+    raw = [line for line in file.head.split("\n", 50)[:50] if line.strip()]
     lines = [line.strip() for line in raw]
     if not lines:
         return "lines"

@@ -88,6 +88,8 @@ def is_header(top: list[str], below: list[list[str]]) -> bool:
         return n_named > 1 or sum(not cell.isdecimal() for cell in numbers) < 1
     if numbers:
         return _are_names(numbers, top, below)
+    if any(numeric for _, _, numeric in _columns(top, below)):
+        return False
     if all(len(cell.split()) <= 1 for cell in top):
         return True
     # Prose is longer than any name.

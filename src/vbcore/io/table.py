@@ -123,7 +123,9 @@ class Table:
                     continue
                 if len(cells) < width or any(map(str.strip, cells[width:])):
                     if len(cells) > width or any(self.names[len(cells) :]):
-                        cause = f"the row has {len(cells)} cells, but line {self.line} has {width}"
+                        cause = (
+                            f"expected {width} cells, as in line {self.line}, found {len(cells)}"
+                        )
                         raise InputError(self.path, line, cause)
                     cells = cells + [""] * (width - len(cells))
                 cells = cells[:width]
@@ -198,6 +200,7 @@ def _is_one_column(rows: list[list[str]], delimiter: str) -> bool:
     """Whether a lone first cell heads a column of unquoted prose or of decimal commas."""
     if is_known_name(rows[0][0]) and not any(map(is_known_name, rows[1])):
         return True
+    body = itertools.dropwhile(lambda row: len(row) == 1, rows)
     return delimiter == "," and all(
-        is_number(cell := ",".join(row)) or is_missing(cell) for row in rows[1:]
+        is_number(cell := ",".join(row)) or is_missing(cell) for row in body
     )

@@ -30,7 +30,7 @@ def vocabulary_beside(path: str | PurePath) -> Path | None:
 def read_vocabulary(path: Path, encoding: str | None, sizes: Sequence[int] = ()) -> list[str]:
     """One word a line, a table with a column of words, or gensim's `id word frequency` lines.
 
-    ``sizes`` are the numbers of words that the count file allows, if it declares any.
+    ``sizes`` are the numbers of words that the count file allows, the likeliest first.
     """
     with open_input(path, encoding) as file:
         if not isinstance(file, TextFile):
@@ -45,8 +45,9 @@ def read_vocabulary(path: Path, encoding: str | None, sizes: Sequence[int] = ())
         return words
     if plain_name(path).suffix.lower() in (".csv", ".tsv"):
         return _word_column(path, filled, sizes)
-    if len(filled) < len(lines) and len(lines) not in sizes:
-        if len(filled) not in sizes:
+    size = _first_among(sizes, len(filled), len(lines))
+    if len(filled) < len(lines) and size != len(lines):
+        if size is None:
             cause = "a blank line may or may not stand for a word id; remove it or give it a word"
             raise InputError(path, lines.index("") + 1, cause)
         lines = filled
@@ -54,7 +55,13 @@ def read_vocabulary(path: Path, encoding: str | None, sizes: Sequence[int] = ())
     return [line.partition("\t")[0] for line in lines]
 
 
+def _first_among(sizes: Sequence[int], *possible: int) -> int | None:
+    return next((size for size in sizes if size in possible), None)
+
+
 def _numbered_words(lines: list[str]) -> list[str] | None:
+    if "\t" not in lines[-1]:
+        return None
     rows = [line.split("\t") for line in lines[lines[0].isdecimal() :]]
     if not rows or not all(
         len(row) > 1 and row[0].isdecimal() and len(row[0]) < 10 for row in rows
@@ -74,7 +81,8 @@ def _word_column(path: Path, lines: list[str], sizes: Sequence[int]) -> list[str
         raise InputError(path, None, str(error)) from None
     names = list(map(bare, rows[0]))
     named = [names.index(name) for name in _WORD_COLUMNS if name in names]
-    if len(rows) not in sizes and (named or len(rows) - 1 in sizes):
+    size = _first_among(sizes, len(rows), len(rows) - 1)
+    if size == len(rows) - 1 or (named and size is None):
         rows = rows[1:]
     if named:
         column = named[0]

@@ -52,16 +52,20 @@ cdef str shown(Cursor p):
 cdef inline Cursor read_whole(Cursor p, int64_t* value) noexcept:
     """The digits at p, or -1 if there are none, or too many to be exact."""
     cdef Cursor start = p
-    cdef uint64_t total = 0
-    while is_digit(p[0]):
-        total = 10 * total + (p[0] - 48)
+    cdef uint64_t total = 0, digit = <uint64_t>p[0] - 48
+    while digit < 10:
+        total = 10 * total + digit
         p += 1
+        digit = <uint64_t>p[0] - 48
     value[0] = <int64_t>total if 0 < p - start <= EXACT_DIGITS else -1
     return p
 
 
 cdef inline Cursor read_count(Cursor start, double* value) except NULL:
     """The number at start, or -1 unless it is finite and not negative."""
+    if is_digit(start[0]) and ends_field(start[1]):
+        value[0] = start[0] - 48
+        return start + 1
     cdef int64_t whole
     cdef Cursor p = read_whole(start, &whole)
     if whole >= 0 and ends_field(p[0]):
