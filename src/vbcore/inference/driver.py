@@ -64,6 +64,7 @@ def climb(
     accelerate: bool = True,
     project: Callable[[Any], Any] | None = None,
     rounding: float = 1e-12,
+    noise: float | None = None,
     verbose: bool = False,
     label: str = "EM",
 ) -> Run:
@@ -74,10 +75,12 @@ def climb(
     returns None to refuse it; so does a step that fails or gives NaN there. Jumps are measured
     in the state's own coordinates, so keep those on like scales.
 
-    A change within ``rounding * |objective|`` is noise. A larger fall stops the run, unconverged,
-    at the best state, with a :class:`BoundDecreasedWarning`.
+    A change within ``rounding * |objective|`` is noise, as is one within ``noise`` (by default,
+    ``rounding`` itself). A larger fall stops the run, unconverged, at the best state, with a
+    :class:`BoundDecreasedWarning`.
     """
     tol = check_number(tol, "tol")
+    least_noise = rounding if noise is None else noise
     squarem = Squarem()
     remaining = _RemainingGain()
     with Progress(max_iter, verbose, label) as progress:
@@ -88,7 +91,7 @@ def climb(
             before, previous = state, here
             state, here = previous.state, step(previous.state)
             gain = _finite(here.objective, label, len(progress.history) + 1) - previous.objective
-            noise = rounding * max(abs(previous.objective), 1.0)
+            noise = max(rounding * abs(previous.objective), least_noise)
             if gain < -noise:
                 progress.record(previous.objective)
                 _alarm(label, -gain, len(progress.history))
