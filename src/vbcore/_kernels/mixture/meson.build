@@ -1,0 +1,1 @@
+kernels += {'mixture': files('mixture.pyx')}

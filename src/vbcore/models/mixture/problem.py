@@ -1,0 +1,119 @@
+"""A mixture's fit as the driver sees it: a pass gives statistics, and they give the next state.
+
+The state is one vector: the components' shares of the data, then what each part stores. EM and
+VB differ only in what the M-step makes of it.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vbcore.families import Dirichlet
+from vbcore.families.terms import Array
+from vbcore.inference.driver import Step
+from vbcore.models.mixture.parts import Estimate, GaussianPart, LinearPart, Stored
+from vbcore.models.mixture.passes import Components, cut_blocks, total_sums
+
+
+class Model(NamedTuple):
+    """The result of an M-step."""
+
+    components: Components
+    estimates: list[Estimate]
+    #: What the bound pays for all the posteriors; 0 under EM.
+    kl: float
+
+
+class Problem:
+    """``concentration`` is that of the weights' symmetric Dirichlet prior, or None for EM."""
+
+    def __init__(
+        self,
+        parts: Sequence[GaussianPart | LinearPart],
+        weights: Array,
+        concentration: float | None,
+        n_jobs: int | None,
+    ) -> None:
+        self.parts, self.weights, self.n_jobs = parts, weights, n_jobs
+        self.concentration = concentration
+        self.total_weight = float(weights.sum())
+        self.log_base = sum(part.log_base for part in parts)
+        self._data = [part.rows for part in parts]
+        self._blocks: list[slice] = []
+        self._layout: list[list[tuple[slice, tuple[int, ...]]]] = []
+
+    @property
+    def noise(self) -> float:
+        """The rounding error of the objective, whose terms may cancel to almost nothing."""
+        n_cells = sum(part.table.size for part in self.parts) / len(self.weights)
+        return 1e-13 * self.total_weight * (1 + n_cells) + 2e-15 * abs(self.log_base)
+
+    def join(self, shares: Array, stored: Sequence[Stored]) -> Array:
+        groups = [[shares], *stored]
+        if not self._layout:
+            ends = itertools.accumulate(array.size for group in groups for array in group)
+            self._layout = [
+                [(slice((end := next(ends)) - array.size, end), array.shape) for array in group]
+                for group in groups
+            ]
+        return np.concatenate([array for group in groups for array in group], axis=None)
+
+    def split(self, state: Array) -> tuple[Array, list[Stored]]:
+        """Views of the state."""
+        stored = [[state[at].reshape(shape) for at, shape in group] for group in self._layout[1:]]
+        return state[self._layout[0][0][0]], stored
+
+    def maximise(self, state: Array) -> Model:
+        """The M-step."""
+        shares, stored = self.split(state)
+        counts = shares * self.total_weight
+        estimates = [p.estimate(own, counts) for p, own in zip(self.parts, stored, strict=True)]
+        if self.concentration is None:
+            log_weights, kl = np.log(shares + 1e-300), 0.0
+        else:
+            prior = Dirichlet(np.full(len(counts), self.concentration))
+            posterior = prior.update(counts)
+            (log_weights,) = posterior.expectations()
+            kl = posterior.kl(prior) + sum(estimate.kl for estimate in estimates)
+        return Model(Components.of(log_weights, [e.term for e in estimates]), estimates, kl)
+
+    def expect(self, components: Components) -> tuple[float, Array]:
+        """The E-step: the log density of the data, and the state that its statistics give."""
+        self._blocks = self._blocks or cut_blocks(components, self._data)
+        sums: Any = total_sums(components, self._data, self.weights, self._blocks, self.n_jobs)
+        log_density, counts = sums[:2]
+        stored = [
+            part.store(term.statistics(part.rows, own, counts), counts)
+            for part, term, own in zip(self.parts, components.terms, sums[2:], strict=True)
+        ]
+        return log_density + self.log_base, self.join(counts / self.total_weight, stored)
+
+    def step(self, state: Array) -> Step:
+        model = self.maximise(state)
+        log_density, self._latest = self.expect(model.components)
+        return Step(log_density - model.kl, self._latest)
+
+    def project(self, jump: Array) -> Array:
+        """Where a jump left the parameter space, put back the values of the last plain step."""
+        (shares, stored), (safe_shares, safe) = self.split(jump), self.split(self._latest)
+        np.maximum(shares, 0.1 * safe_shares, out=shares)
+        shares /= np.add.reduce(shares)
+        for part, own, anchor in zip(self.parts, stored, safe, strict=True):
+            part.repair(own, anchor)
+        return jump
+
+    def largest_first(self, state: Array) -> Array:
+        shares, stored = self.split(state)
+        order = np.argsort(-shares, kind="stable")
+        moved = [[a[order] if len(a) == len(order) else a for a in group] for group in stored]
+        return self.join(shares[order], moved)
+
+    def collapsed(self, state: Array) -> Any:
+        """Whether each component that holds any data has collapsed."""
+        shares, stored = self.split(state)
+        flags = np.zeros(len(shares), dtype=bool)
+        for part, own in zip(self.parts, stored, strict=True):
+            flags |= part.collapsed(part.estimate(own, shares * self.total_weight), own, shares)
+        return flags & (shares * self.total_weight > 1e-6 * self.weights.min())

@@ -1,0 +1,121 @@
+"""The distinct rows of the data, and k-means++ starts drawn from them."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.cluster import kmeans_plusplus
+
+from vbcore.families import Family
+from vbcore.families.linear import map_cells
+from vbcore.families.terms import Array
+from vbcore.models.mixture.problem import Problem
+
+_SAMPLE_ROWS = 10_000
+_LLOYD_STEPS = 10
+
+
+def distinct_rows(
+    families: Sequence[Family], tables: Sequence[Any], weights: Array
+) -> tuple[list[Any], Array]:
+    """Each row once, with the total weight of its copies, in an order set by its contents.
+
+    So a fit depends neither on the order of the rows nor on whether copies were counted or listed.
+    """
+    if not weights.all():
+        tables, weights = [table[weights > 0] for table in tables], weights[weights > 0]
+    comparable = [_without_nan(table) for table in tables]
+    keys, first = np.zeros(len(weights)), 2
+    for family, table in zip(families, comparable, strict=True):
+        # Unrelated multipliers, so that unlike rows of small integers get unlike keys.
+        direction = 1.5 + np.sin(np.arange(first, first := first + table.shape[1]) ** 2.0)
+        if not family.keeps_sparse:
+            span = np.ptp(table, axis=0)
+            direction /= np.where(span > 0, np.maximum(span, 1e-150), np.inf)
+        keys += table @ direction
+    order = np.argsort(keys)
+    keys, weights = keys[order], weights[order]
+    pairs = np.flatnonzero(keys[1:] - keys[:-1] <= 1e-13 * abs(keys[1:]))
+    for table in comparable:
+        if len(pairs):
+            pairs = pairs[(table[order[pairs]] != table[order[pairs + 1]]).sum(axis=1) == 0]
+    if len(pairs):
+        is_new = np.ones(len(order), dtype=bool)
+        is_new[pairs + 1] = False
+        order, weights = order[is_new], np.add.reduceat(weights, np.flatnonzero(is_new))
+    return [t[order] if sparse.issparse(t) else t.take(order, 0) for t in tables], weights
+
+
+def _without_nan(table: Any) -> Any:
+    """The table with a value that its column never takes in place of each NaN."""
+    values = table.data if sparse.issparse(table) else table
+    if not (values.size and np.isnan(values.min())):
+        return table
+    if values is not table:
+        return map_cells(lambda x: np.nan_to_num(x, nan=-1.0), table)
+    low, high = np.nan_to_num([np.fmin.reduce(table), np.fmax.reduce(table)])
+    return np.where(np.isnan(table), np.where(high > low, 2 * low - high, -1 - 2 * low**2), table)
+
+
+class Starts:
+    """Draws starting states by clustering a sample of the rows."""
+
+    def __init__(self, problem: Problem, n_components: int) -> None:
+        self._problem, self._n_components = problem, n_components
+        self._index: Any = slice(None)
+        self._weights = weights = problem.weights
+        size = max(_SAMPLE_ROWS, 20 * n_components)
+        if len(weights) > size:
+            # Evenly through the sorted rows; half by weight, so that no heavy row is missed.
+            chance = (weights / problem.total_weight + 1 / len(weights)) / 2
+            picks = np.searchsorted(chance.cumsum(), (np.arange(size) + 0.5) / size)
+            self._index, times = np.unique(picks, return_counts=True)
+            self._weights = times * weights[self._index] / chance[self._index]
+        self._weights = self._weights / self._weights.sum()
+
+    @functools.cached_property
+    def _points(self) -> Any:
+        pieces = [part.embed(self._index) for part in self._problem.parts]
+        if any(map(sparse.issparse, pieces)):
+            return sparse.hstack([sparse.csr_array(piece) for piece in pieces], format="csr")
+        return np.hstack(pieces) if len(pieces) > 1 else pieces[0]
+
+    def draw(self, random_state: np.random.RandomState, refine: bool) -> Array:
+        """A k-means++ start. To ``refine`` it by k-means makes it better, but less varied."""
+        n_centres = min(self._n_components, len(self._weights))
+        if n_centres == 1:
+            return self._from_labels(np.zeros(len(self._weights), dtype=np.intp))
+        centres, _ = kmeans_plusplus(
+            self._points, n_centres, sample_weight=self._weights, random_state=random_state
+        )
+        labels = self._nearest(centres)
+        for _ in range(_LLOYD_STEPS * refine):
+            shares = self._shares(labels)[:, :n_centres]
+            counts = np.bincount(labels, self._weights, n_centres)[:, None]
+            np.divide(shares.T @ self._points, counts, out=centres, where=counts > 0)
+            labels, before = self._nearest(centres), labels
+            if np.array_equal(labels, before):
+                break
+        return self._from_labels(labels)
+
+    def around(self, centres: Array) -> Array:
+        """The start that gives each row to the nearest of some embedded points."""
+        return self._from_labels(self._nearest(centres))
+
+    def _nearest(self, centres: Array) -> Any:
+        # Rows of small integers often tie. The nudge, not rounding, then decides.
+        lengths = np.square(centres).sum(1) * (0.5 + 1e-12 * np.arange(len(centres)))
+        return (self._points @ centres.T - lengths).argmax(1)
+
+    def _shares(self, labels: Any) -> Array:
+        shares = np.zeros((len(labels), self._n_components))
+        shares[np.arange(len(labels)), labels] = self._weights
+        return shares
+
+    def _from_labels(self, labels: Any) -> Array:
+        shares = self._shares(labels)
+        stored = [part.start(self._index, shares) for part in self._problem.parts]
+        sizes = np.maximum(shares.sum(0), 1e-3 * self._weights.min())
+        return self._problem.join(sizes / sizes.sum(), stored)
