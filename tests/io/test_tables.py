@@ -1,5 +1,6 @@
 import csv
 import io
+import random
 
 import numpy as np
 import pytest
@@ -60,6 +61,8 @@ def test_any_text_survives_the_trip_through_a_table(tmp_path, texts, delimiter, 
         ("t.csv", "post_id,a,b,c,body,\n8,1,2,3,red wine,\n9,1,2,3,green tea\n", ["8", "9"]),
         ("t.csv", "doc,red,wine,green,tea\nx,1,1,,0\ny,0,0,1,1\nTotal,1,1,1,1\n", ["x", "y"]),
         ("t.csv", "red;wine;id;green;tea;doc\n1,0;1;0;0;0;x\n0;0;0;1;1;x\n", ["x", "x"]),
+        ("t.csv", "document,red,wine,green,tea\n7,1,1,0,0\n9,0,0,1,1\n", ["7", "9"]),
+        ("t.csv", "document,red,wine,green,tea\nNo 7,1,1,0,0\nNo 9,0,0,1,1\n", ["No 7", "No 9"]),
         ("t.csv", "document,term,n\nx,red,1\ny,green,1\nx,wine,1\ny,tea,1\n", ["x", "y"]),
     ],
 )
@@ -215,3 +218,58 @@ def test_public_tables_read_as_pandas_reads_them(data_dir):
         np.testing.assert_allclose(table.values, frame, rtol=1e-15)
     path = data_dir / "tacks/L.csv"
     assert np.array_equal(read_table(path).values, np.loadtxt(path, delimiter=","))
+
+
+number_cells = [
+    "1",
+    "-0",
+    "2.5",
+    "3.",
+    "-1e-3",
+    "0.12345678901234567",
+    "12345678901234567",
+    "",
+    "NA",
+]
+odd_cells = [" 4", "2,5", "1e", "-", '"5"', "NAN", "+1", "inf", "1.2.3", "x"]
+label_cells = ["é", '"a,b"', '"a\n1,b,1,1\nc"', '"q""q"', ' "s"', '"t"u', "a\tb", "Total", '""', ""]
+
+
+@given(data=st.data(), delimiter=st.sampled_from(",;\t "), chunk=st.integers(60, 99))
+def test_the_kernel_reads_rows_as_the_general_reader_does(tmp_path, isa, data, delimiter, chunk):
+    rng = data.draw(st.integers().map(random.Random))
+
+    def cell(usual, odd):
+        return rng.choice(odd if rng.random() < 0.008 else usual)
+
+    rows = [["x", "kind", "y", "z"], *[["0.5", "a", "1", "1"]] * 9]
+    for _ in range(60):
+        rows.append([cell(number_cells[: -2 if delimiter == " " else 9], odd_cells) for _ in "xyz"])
+        rows[-1].insert(1, cell(label_cells[:2], label_cells))
+    path = write(tmp_path, "t.csv", "\n".join(map(delimiter.join, rows)))
+
+    def outcome(chunk):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("vbcore.io.table._SAMPLE_ROWS", 8)
+            patch.setattr("vbcore.io.numeric_table._BLOCK_CELLS", 4)
+            try:
+                table = in_chunks_of(chunk, read_table, path, columns=["z", "x"])
+            except InputError:
+                return None
+        return table.values.tobytes(), table.labels, table.lines.tolist()
+
+    # The first chunk never goes to the kernel.
+    assert outcome(chunk) == outcome(2**20)
+
+
+def test_a_long_table_keeps_its_order_its_total_and_its_lines(tmp_path, isa):
+    counts = np.random.default_rng(0).poisson(1, (2000, 3))
+    rows = [["doc", "a", "b", "c"], *([f"d{i}", *row] for i, row in enumerate(counts))]
+    path = write(tmp_path, "t.csv", saved([*rows, ["Total", *counts.sum(axis=0)]]))
+    corpus = in_chunks_of(500, read_corpus, path)
+    assert np.array_equal(corpus.counts.toarray(), counts)
+    assert corpus.ids == [row[0] for row in rows[1:]]
+    for bad in (-1, "oops"):
+        rows[1500][2] = bad
+        with pytest.raises(InputError, match=f"line 1501: '{bad}' in column 'b'"):
+            in_chunks_of(500, read_corpus, write(tmp_path, "t.csv", saved(rows)))

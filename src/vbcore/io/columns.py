@@ -24,6 +24,11 @@ def is_known_name(name: str) -> bool:
     return bool(name) and (bare(name) in _LIKELY_TEXT_NAMES or bare(name) in _ID_NAMES[:5])
 
 
+def is_label(name: str) -> bool:
+    """Whether a column's name suggests that it tells documents apart."""
+    return bare(name) in _LABEL_NAMES
+
+
 def find_column(path: object, line: int | None, names: Sequence[str], wanted: str | int) -> int:
     """The index of a column given by name, in any case, or by its number from 1."""
     wanted = str(wanted)

@@ -100,11 +100,11 @@ class NumberReader:
                 cause = "is not a number"
                 if self.decimal and is_number(cells[index]):
                     cause += f" with the decimal mark {self.decimal!r} of the other cells"
-                raise self.error(lines, cells, index, cause)
+                raise self._error(lines, cells, index, cause)
             values = np.fromiter(map(known.__getitem__, cells), np.float64, len(cells))
         return values.reshape(len(lines), len(self.names))
 
-    def error(self, lines: list[int], cells: list[str], index: int, cause: str) -> InputError:
+    def _error(self, lines: list[int], cells: list[str], index: int, cause: str) -> InputError:
         row, column = divmod(index, len(self.names))
         cause = f"{quoted(cells[index])} in column {quoted(self.names[column])} {cause}"
         return InputError(self.path, lines[row], cause)
@@ -141,5 +141,5 @@ class NumberReader:
             return
         if has_comma or not self._point_is_usual:
             cause = "could hold a decimal mark or a thousands separator; name the decimal mark"
-            raise self.error(lines, cells, doubtful, cause)
+            raise self._error(lines, cells, doubtful, cause)
         self.decimal = "."

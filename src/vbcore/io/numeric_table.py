@@ -1,5 +1,6 @@
 """Tables of numbers: measurements, likelihoods or counts of words."""
 
+import collections
 import dataclasses
 import itertools
 import operator
@@ -13,13 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from vbcore import _kernels
 from vbcore.io.archives import open_input
-from vbcore.io.columns import bare, is_known_name
-from vbcore.io.errors import InputError, listed
+from vbcore.io.columns import bare, is_known_name, is_label
+from vbcore.io.counts import csr
+from vbcore.io.errors import InputError, listed, quoted
 from vbcore.io.files import TextFile
 from vbcore.io.headers import Row
 from vbcore.io.numbers import NumberReader, is_missing, is_number
-from vbcore.io.table import Table
+from vbcore.io.table import DELIMITERS, Table
 
 _BLOCK_CELLS = 2**16
 
@@ -109,25 +112,24 @@ def read_table(
         values, lines, ids = [], [], []
         for block in numbers.blocks():
             values.append(block.values)
-            lines += block.lines
+            lines.append(block.lines)
             ids += numbers.ids(block) or []
             for i, column in labels.items():
-                column += [row[i].strip() for row in block.rows]
+                column += block.texts[i]
     return NumericTable(
         values=np.concatenate(values),
         columns=numbers.names,
-        ids=ids or [str(i + 1) for i in range(len(lines))],
+        ids=ids or list(map(str, range(1, sum(map(len, lines)) + 1))),
         labels={table.names[i]: column for i, column in labels.items()},
-        lines=np.array(lines),
+        lines=np.concatenate(lines),
         notes=file.notes + table.notes,
     )
 
 
 class Block(NamedTuple):
-    lines: list[int]
-    rows: Sequence[list[str]]
-    cells: list[str]
+    lines: NDArray[np.int64]
     values: NDArray[np.float64]
+    texts: dict[int, list[str]]
 
 
 class NumericColumns:
@@ -157,6 +159,7 @@ class NumericColumns:
             cause = f"no column holds numbers among {listed(table.names)}"
             raise InputError(table.path, table.line, cause)
         self.label_indices = sorted(set(words) - {*self.indices, self.id_index})
+        self.text_indices = sorted(i for i in (*self.label_indices, self.id_index) if i is not None)
         if columns is None and self.label_indices:
             left_out = listed([table.names[i] for i in self.label_indices])
             table.notes.append(f"Columns that hold no numbers were left out: {left_out}.")
@@ -164,40 +167,80 @@ class NumericColumns:
         self.reader = NumberReader(table.path, self.names, table.delimiter, decimal)
 
     def blocks(self) -> Iterator[Block]:
-        rows = self.table.rows()
-        n_rows = max(_BLOCK_CELLS // len(self.table.names), 1)
         sums = np.zeros(len(self.indices))
-        while batch := list(itertools.islice(rows, n_rows)):
-            block = self._block(batch)
+        for block in self._blocks_above_total():
             with np.errstate(all="ignore"):
                 sums += np.nansum(block.values, axis=0)
             yield block
         if self.table.total:
             # "Total" could be somebody's name, so the row must add up to be skipped.
-            block = self._block([self.table.total])
+            block = self._from_rows([self.table.total])
             if (np.isclose(block.values[0], sums, rtol=1e-3, atol=0) & (sums != 0)).any():
                 self.table.notes.append(f"Skipped the totals in line {block.lines[0]}.")
             else:
                 yield block
 
-    def _block(self, batch: list[Row]) -> Block:
+    def _blocks_above_total(self) -> Iterator[Block]:
+        """The blocks that the kernel could read and the rows that it left, in the file's order."""
+        plain: collections.deque[Block] = collections.deque()
+
+        def shortcut(line: int, text: bytes) -> int:
+            block = self._from_plain_text(line, text)
+            plain.extend([block] if block else [])
+            return len(block.lines) if block else 0
+
+        if self.table.delimiter in ("\0", *DELIMITERS) and not {*self.indices} & {
+            *self.text_indices
+        }:
+            self.table.shortcut = shortcut
+        n_rows = max(_BLOCK_CELLS // len(self.table.names), 1)
+        batch: list[Row] = []
+        for row in self.table.rows():
+            if batch and (len(batch) == n_rows or (plain and plain[0].lines[0] < row[0])):
+                yield self._from_rows(batch)
+                batch = []
+            while plain and plain[0].lines[0] < row[0]:
+                yield plain.popleft()
+            batch.append(row)
+        if batch:
+            yield self._from_rows(batch)
+        yield from plain
+
+    def _from_rows(self, batch: list[Row]) -> Block:
         lines, rows = [line for line, _ in batch], [row for _, row in batch]
         picked: Any = map(operator.itemgetter(*self.indices), rows)
         cells = list(itertools.chain.from_iterable(picked) if len(self.indices) > 1 else picked)
-        return Block(lines, rows, cells, self.reader.read(lines, cells))
+        texts = {i: [row[i].strip() for row in rows] for i in self.text_indices}
+        return Block(np.array(lines), self.reader.read(lines, cells), texts)
+
+    def _from_plain_text(self, line: int, text: bytes) -> Block | None:
+        kernel, table, decimal = _kernels.table_cells, self.table, self.reader.decimal
+        roles = np.full(len(table.names), kernel.ROLES["skip"], np.uint8)
+        roles[self.indices], roles[self.text_indices] = kernel.ROLES["number"], kernel.ROLES["text"]
+        point = ord(decimal) if decimal and decimal != table.delimiter else -1
+        if (result := kernel.read(text, ord(table.delimiter), point, roles)) is None:
+            return None
+        values, texts = result
+        order = np.unique(self.indices, return_inverse=True)[1]
+        if (order != np.arange(len(order))).any():
+            values = values.take(order, axis=1)
+        lines = np.arange(line, line + len(values))
+        return Block(lines, values, dict(zip(self.text_indices, texts, strict=True)))
 
     def ids(self, block: Block) -> list[str] | None:
-        if self.id_index is None:
-            return None
-        return [row[self.id_index].strip() for row in block.rows]
+        return None if self.id_index is None else block.texts[self.id_index]
 
-    def counts(self, block: Block) -> NDArray[np.float64]:
-        """A block's values as counts. A missing cell is 0."""
-        values = np.where(np.isnan(block.values), 0.0, block.values)
-        if (bad := (values < 0) | np.isinf(values)).any():
-            cause = "is not a finite count of at least 0"
-            raise self.reader.error(block.lines, block.cells, int(bad.argmax()), cause)
-        return values
+    def counts(self, block: Block) -> Any:
+        """A block's values as CSR counts. A missing cell is 0."""
+        if (bad := (block.values < 0) | np.isinf(block.values)).any():
+            row, column = np.argwhere(bad)[0]
+            cell = f"'{block.values[row, column]:g}' in column {quoted(self.names[column])}"
+            cause = f"{cell} is not a finite count of at least 0"
+            raise InputError(self.table.path, int(block.lines[row]), cause)
+        is_entry = block.values > 0
+        indptr = np.append(0, np.count_nonzero(is_entry, axis=1).cumsum())
+        entries = np.flatnonzero(is_entry)
+        return csr(indptr, entries % len(self.names), block.values.take(entries), len(self.names))
 
     def words(self) -> list[str] | None:
         names = [unicodedata.normalize("NFC", name) for name in self.names]
@@ -213,6 +256,8 @@ def _id_among(table: Table, words: list[int], labels_are_ids: bool) -> int | Non
     named = table.id_index(None)
     if named is not None and (named in (0, *words) or (is_distinct(named) and 0 not in words)):
         return named
+    if labels_are_ids and is_label(table.names[0]) and is_distinct(0):
+        return 0
     return next((i for i in words if labels_are_ids or (i == 0 and is_distinct(i))), None)
 
 
@@ -243,7 +288,10 @@ def holds_counts(table: Table) -> bool:
         return False
     for i in set(words) - {id_index}:
         n_words = sum(len(row[i].split(None, 20)) for row in table.sample) / len(table.sample)
-        if len(numeric) < 20 and is_known_name(table.names[i]) and (i or n_words > 1):
+        name = table.names[i]
+        if bare(name) == "text" or (
+            len(numeric) < 20 and is_known_name(name) and not is_label(name)
+        ):
             return False
         # Among many numbers, a few words are a title.
         if n_words > (3 if len(numeric) < 20 else 12):
@@ -268,12 +316,13 @@ def read_long_counts(table: Table, decimal: str | None) -> tuple[Any, list[str],
     """The counts, ids and words of such a table, each in order of first appearance."""
     document, word, count = long_layout(table) or []
     numbers = NumericColumns(table, [count + 1], document + 1, decimal)
+    numbers.text_indices = sorted([document, word])
     ids: dict[str, int] = {}
     words: dict[str, int] = {}
     rows, columns, values = [], [], []
     for block in numbers.blocks():
-        values.append(numbers.counts(block).ravel())
-        rows += [ids.setdefault(row[document].strip(), len(ids)) for row in block.rows]
-        spellings = (unicodedata.normalize("NFC", row[word].strip()) for row in block.rows)
+        values.append(numbers.counts(block).toarray().ravel())
+        rows += [ids.setdefault(name, len(ids)) for name in block.texts[document]]
+        spellings = (unicodedata.normalize("NFC", cell) for cell in block.texts[word])
         columns += [words.setdefault(spelling, len(words)) for spelling in spellings]
     return sparse.coo_array((np.concatenate(values), (rows, columns))).tocsr(), [*ids], [*words]

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from vbcore._validation import check_choice
 from vbcore.io import counts as count_files
@@ -175,8 +174,9 @@ class CorpusStream:
                 documents = table.documents(text, table.id_index(self.id_column, text))
                 return (yield from self._from_text(documents))
         numbers = NumericColumns(table, None, self.id_column, self.decimal, labels_are_ids=True)
+        self.notes.append("No column holds text, so the numbers were read as counts of words.")
         for block in numbers.blocks():
-            yield self._block(sparse.csr_array(numbers.counts(block)), numbers.ids(block))
+            yield self._block(numbers.counts(block), numbers.ids(block))
         width = len(numbers.names)
         names = numbers.words() or self._words_of_shape(file.path, width, width)[0]
         return names or self._by_position(width, first_id=1)

@@ -5,7 +5,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from vbcore.io.columns import find_column, find_id_column, find_text_column, is_known_name
@@ -26,6 +26,8 @@ class Table:
 
     ``names`` are the header's cells, or the columns' numbers from 1 if there is no header.
     ``sample`` holds the first rows. ``rows()`` yields every row with its first line.
+    ``shortcut(line, text)``, if set, is offered runs of whole lines first, and returns the number
+    of lines, which ``rows()`` then leaves out, or 0.
     """
 
     def __init__(self, file: TextFile, delimiter: str | None, header: bool | None) -> None:
@@ -34,6 +36,7 @@ class Table:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         self.path = file.path
         self.notes: list[str] = []
+        self.shortcut: Callable[[int, bytes], int] | None = None
         self.total: Row | None = None
         hint = re.match(r'"?sep=(.)"?[,;]*\n', file.head)  # Excel's way to name the delimiter
         self.delimiter = delimiter or (hint[1] if hint else _guess_delimiter(file))
@@ -103,14 +106,26 @@ class Table:
 
     def _records(self, file: TextFile) -> Iterator[Row]:
         """The rows that are not blank."""
-        reader = _reader(file.lines(), self.delimiter)
-        line = 1
+        line, n_taken = 1, 0
+
+        def texts() -> Iterator[io.StringIO]:
+            nonlocal line, n_taken
+            for chunk in file.chunks():
+                # The last line is kept back, since it may hold totals.
+                end = chunk.rfind(b"\n", 0, -1) + 1
+                if self.shortcut and end and line == reader.line_num + n_taken + 1:
+                    n_lines = self.shortcut(line, chunk[:end])
+                    line, n_taken = line + n_lines, n_taken + n_lines
+                    chunk = chunk[end:] if n_lines else chunk
+                yield io.StringIO(chunk.decode())
+
+        reader = _reader(itertools.chain.from_iterable(texts()), self.delimiter)
         try:
             for cells in reader:
                 # A lone quoted empty cell is how a table of one column spells an empty row.
                 if cells == [""] or any(map(str.strip, cells)):
                     yield line, cells
-                line = reader.line_num + 1
+                line = reader.line_num + n_taken + 1
         except csv.Error as error:
             cause = f"a quoted cell that starts in this row is not closed properly ({error})"
             raise InputError(self.path, line, cause) from None

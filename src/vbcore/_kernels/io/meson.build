@@ -1,1 +1,5 @@
-kernels += {'count_lines': files('count_lines.pyx'), 'tokens': files('tokens.pyx')}
+kernels += {
+  'count_lines': files('count_lines.pyx'),
+  'table_cells': files('table_cells.pyx'),
+  'tokens': files('tokens.pyx'),
+}
