@@ -169,6 +169,7 @@ def test_numbers_read_the_same_however_they_were_typed(tmp_path, text):
         ("5,,\n6,1,2\n7,3,4\n", ["1", "2", "3"], 3),
         ("x,,z\n1,2,3\n4,5,6\n", ["x", "", "z"], 2),
         ("Speeds\nspeed\n1,5\n2,5\n", ["speed"], 2),
+        ("0,5|0,5\n1,5|2,5\n3,5|4,5\n", ["1", "2"], 3),
         ("firm,x\nShell,5\nTotal,9\n", ["x"], 2),
     ],
 )

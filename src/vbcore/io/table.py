@@ -16,7 +16,7 @@ from vbcore.io.numbers import is_missing, is_number
 from vbcore.io.texts import Documents
 
 #: Best first, where several fit equally: a comma may be a decimal mark, and a space is weakest.
-DELIMITERS = ("\t", ";", ",", "|", " ")
+DELIMITERS = ("\t", ";", "|", ",", " ")
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 100_000
 
@@ -183,7 +183,7 @@ def _guess_delimiter(file: TextFile) -> str:
     head = file.head
     best, best_share = "\0", 0.0
     for delimiter in DELIMITERS:
-        if delimiter not in head or best_share == 1:
+        if delimiter not in head or (best_share == 1 and (best, delimiter) != (",", " ")):
             continue
         reader = _reader(io.StringIO(head), delimiter, strict=False)
         rows = [row for _, row in _first_records((0, r) for r in reader if any(map(str.strip, r)))]
@@ -199,6 +199,9 @@ def _guess_delimiter(file: TextFile) -> str:
             continue
         if widths[0] == 1 and delimiter != "\t" and _is_one_column(rows, delimiter):
             continue
+        # Between spaces that part numbers, a comma can only be a decimal mark.
+        if delimiter == " " and best == "," and share >= best_share and _is_all_numbers(rows):
+            return delimiter
         if share > best_share and (share > 0.5 or widths[0] > 1):
             best, best_share = delimiter, share
     if best == "\0" and plain_name(file.path).suffix.lower() == ".tsv":
@@ -209,6 +212,10 @@ def _guess_delimiter(file: TextFile) -> str:
 def _is_mostly_numbers(rows: list[list[str]]) -> bool:
     cells = [cell for row in rows[:20] for cell in row[:50]]
     return 2 * sum(map(is_number, cells)) >= len(cells)
+
+
+def _is_all_numbers(rows: list[list[str]]) -> bool:
+    return all(is_number(cell) and cell[-1] != "," for row in rows[:20] for cell in row[:50])
 
 
 def _is_one_column(rows: list[list[str]], delimiter: str) -> bool:
