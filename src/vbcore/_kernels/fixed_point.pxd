@@ -1,0 +1,268 @@
+# Reverse EM for the weights of one mixture, plain or with Pilla and Lindsay's shift m_i:
+#
+#     u = exp(E log w),   z_i = m_i + (L_i - m_i) . u,   a <- alpha + u sum_i n_i (L_i - m_i) / z_i
+#
+# Observations lie across the lanes: tiles[t * K + k] holds component k of tile t's observations,
+# each row with a maximum near 1. Spare lanes hold likelihood 1 and count 0. A vector of K numbers,
+# such as a or alpha, is padded with zeros to whole vectors.
+
+from libc.math cimport INFINITY, isfinite, sqrt
+
+from signals cimport heed_signals
+from simd cimport (
+    MAX_LANES, broadcast, get, if_less, lane, lanes, put, splat, sum_all, sums, vector,
+    vectors_for, vmax, vmin, vsum,
+)
+from vecmath cimport by_precision, split_digamma, vdigamma, vexp, vlgamma, vlog, vlog_normal
+
+cdef enum:
+    TILE_GROUP = 4  # tiles whose sums overlap in the pipeline
+    TILE_RUN = 64  # tiles that stay in the cache between the two halves of a step
+
+
+cdef struct Mixture:
+    # Each points to vectors of the precision in use.
+    const void* tiles
+    const void* counts
+    const void* floors  # m, or NULL for the plain bound
+    const void* alpha
+    void* work  # `work_vectors` of them. A step leaves u at the start.
+    Py_ssize_t K, n_tiles
+    double log_beta_alpha
+
+
+cdef inline Py_ssize_t work_vectors(Py_ssize_t K) noexcept nogil:
+    return 7 * K + TILE_RUN + TILE_GROUP
+
+
+cdef inline void expected_logs(const vector* a, Py_ssize_t K, vector* e) noexcept nogil:
+    cdef vector size = splat(a[0], 0)
+    cdef Py_ssize_t j
+    for j in range(vectors_for(size, K)):
+        size += a[j]
+    size = vdigamma(sum_all(size))
+    for j in range(vectors_for(size, K)):
+        e[j] = vdigamma(a[j]) - size
+
+
+cdef inline vector log_normaliser(
+    const Mixture* mixture, Py_ssize_t t, const vector* e
+) noexcept nogil:
+    """log z for tile t, however small z is, from e = E log w."""
+    cdef const vector* tile = <const vector*>mixture.tiles + t * mixture.K
+    cdef vector floor = (<const vector*>mixture.floors)[t] if mixture.floors else splat(e[0], 0)
+    cdef vector top = vlog(floor)
+    cdef Py_ssize_t k
+    for k in range(mixture.K):
+        top = vmax(top, vlog(tile[k] - floor) + broadcast(e, k))
+    cdef vector total = vexp(vlog(floor) - top)
+    for k in range(mixture.K):
+        total += vexp(vlog(tile[k] - floor) + broadcast(e, k) - top)
+    return top + vlog(total)
+
+
+cdef inline double share_out_in_logs(
+    const Mixture* mixture, const vector* a, vector* shares
+) noexcept nogil:
+    """What `share_out` does, slowly, when u underflows for every component that a row allows."""
+    cdef const vector* tiles = <const vector*>mixture.tiles
+    cdef Py_ssize_t t, k, K = mixture.K
+    cdef vector* e = <vector*>mixture.work + K
+    cdef vector logs, count, share, floor = splat(a[0], 0)
+    cdef double total = 0
+    expected_logs(a, K, e)
+    for k in range(vectors_for(floor, K)):
+        shares[k] = floor
+    for t in range(mixture.n_tiles):
+        logs, count = log_normaliser(mixture, t, e), (<const vector*>mixture.counts)[t]
+        total += vsum(count * logs)
+        if mixture.floors:
+            floor = (<const vector*>mixture.floors)[t]
+        for k in range(K):
+            share = count * vexp(vlog(tiles[t * K + k] - floor) + broadcast(e, k) - logs)
+            put(shares, k, get(shares, k) + vsum(share))
+    return total
+
+
+cdef inline bint share_out(
+    const Mixture* mixture, const vector* u, vector* shares, double* log_likelihood
+) noexcept nogil:
+    """Find each component's expected count and, if asked, sum n log z. False if z underflows."""
+    cdef Py_ssize_t first = 0, size, t, i, j, k, K = mixture.K
+    cdef const vector* floors = <const vector*>mixture.floors
+    cdef const vector* counts = <const vector*>mixture.counts
+    cdef const vector* tiles
+    cdef const vector* tile[TILE_GROUP]
+    cdef vector* ratios = <vector*>mixture.work + 7 * K
+    cdef vector zero = splat(u[0], 0)
+    cdef vector slack = zero, shared = zero, lowest = splat(zero, 1), logs, weight
+    cdef vector[TILE_GROUP] z
+    cdef vector[MAX_LANES] square
+    cdef Py_ssize_t[MAX_LANES] columns
+    for j in range(vectors_for(zero, K)):
+        shares[j] = zero
+        slack += u[j]
+    slack = vmax(splat(zero, 1) - sum_all(slack), zero)
+    while first < mixture.n_tiles:
+        size = min(TILE_RUN, mixture.n_tiles - first)
+        tiles = <const vector*>mixture.tiles + first * K
+        t = 0
+        while t < size:
+            for i in range(TILE_GROUP):
+                j = min(t + i, size - 1)
+                tile[i] = tiles + j * K
+                z[i] = floors[first + j] * slack if floors else zero
+            for k in range(K):
+                weight = broadcast(u, k)
+                for i in range(TILE_GROUP):
+                    z[i] += tile[i][k] * weight
+            for i in range(TILE_GROUP):
+                ratios[t + i] = z[i]
+            t += TILE_GROUP
+        if log_likelihood:
+            logs = zero
+            for t in range(size):
+                logs += counts[first + t] * vlog_normal(ratios[t])
+            log_likelihood[0] += vsum(logs)
+        for t in range(size):
+            lowest = vmin(lowest, ratios[t])
+            ratios[t] = counts[first + t] / ratios[t]
+        for t in range(size if floors else 0):
+            shared += ratios[t] * floors[first + t]
+        for j in range(vectors_for(zero, K)):
+            for i in range(lanes(zero)):
+                square[i], columns[i] = zero, min(j * lanes(zero) + i, K - 1)
+            for t in range(size):
+                for i in range(lanes(zero)):
+                    square[i] += ratios[t] * tiles[t * K + columns[i]]
+            shares[j] += sums(&square[0])
+        first += size
+    shared = sum_all(shared)
+    for j in range(vectors_for(zero, K)):
+        shares[j] = u[j] * vmax(shares[j] - shared, zero)
+    weight = splat(zero, by_precision(zero, 1e-25, 1e-250))
+    return vsum(if_less(lowest, weight, splat(zero, 1), zero)) == 0
+
+
+cdef inline double divergence(const Mixture* mixture, const vector* a) noexcept nogil:
+    """KL(Dirichlet(a) || Dirichlet(alpha))."""
+    cdef const vector* alpha = <const vector*>mixture.alpha
+    cdef vector zero = splat(a[0], 0)
+    cdef vector size = zero, excess = zero, total = zero
+    cdef Py_ssize_t j
+    for j in range(vectors_for(zero, mixture.K)):
+        size += a[j]
+        excess += a[j] - alpha[j]
+        total += if_less(zero, a[j], (a[j] - alpha[j]) * vdigamma(a[j]) - vlgamma(a[j]), zero)
+    size = sum_all(size)
+    size = vlgamma(size) - sum_all(excess) * vdigamma(size)
+    return mixture.log_beta_alpha + vsum(total) + lane(size, 0)
+
+
+cdef inline double step(
+    const Mixture* mixture, const vector* a, vector* after, bint wants_bound
+) noexcept nogil:
+    """Set `after` to the update of a. If asked, return the bound at a."""
+    cdef vector* u = <vector*>mixture.work
+    cdef vector y, y_size, t, size = splat(a[0], 0)
+    cdef Py_ssize_t j, n = vectors_for(size, mixture.K)
+    cdef double bound = 0
+    for j in range(n):
+        size += a[j]
+    size = split_digamma(sum_all(size), &y_size)
+    for j in range(n):
+        t = split_digamma(a[j], &y)
+        u[j] = y / y_size * vexp(t - size)
+    if not share_out(mixture, u, after, &bound if wants_bound else NULL):
+        bound = share_out_in_logs(mixture, a, after)
+    for j in range(n):
+        after[j] += (<const vector*>mixture.alpha)[j]
+    return bound - divergence(mixture, a) if wants_bound else 0
+
+
+cdef inline void first_guess(const Mixture* mixture, vector* a) noexcept nogil:
+    """Share each observation among the components in proportion to its likelihoods."""
+    cdef vector* u = <vector*>mixture.work
+    cdef const vector* alpha = <const vector*>mixture.alpha
+    cdef vector zero = splat(a[0], 0)
+    cdef Py_ssize_t j
+    for j in range(vectors_for(zero, mixture.K)):
+        u[j] = if_less(zero, alpha[j], splat(zero, 1), zero)
+    share_out(mixture, u, a, NULL)
+    for j in range(vectors_for(zero, mixture.K)):
+        a[j] += alpha[j]
+
+
+cdef inline vector fisher_square(vector change, vector a) noexcept nogil:
+    """About change^2 trigamma(a), and 0 in the padding."""
+    cdef vector share = change / a
+    return if_less(splat(a, 0), a, share * (change + share), splat(a, 0))
+
+
+cdef inline int climb_fixed_point(
+    const Mixture* mixture, vector* a, double tol, Py_ssize_t max_iter, double* bound,
+    Py_ssize_t* n_iter,
+) except -1 nogil:
+    """Improve a by SQUAREM until about tol is left to gain, and say whether that was reached.
+
+    Sets `bound` to the value at the returned a, which is no lower than at the start, and adds its
+    passes to n_iter.
+    """
+    cdef const vector* alpha = <const vector*>mixture.alpha
+    cdef vector zero = splat(a[0], 0)
+    cdef Py_ssize_t j, K = mixture.K, n = vectors_for(zero, K), passes = 1
+    cdef vector* first = <vector*>mixture.work + 2 * K
+    cdef vector* second = first + K
+    cdef vector* trial = second + K
+    cdef vector* after = trial + K
+    cdef vector moves, bends, size, move, length
+    cdef double speed, noise, value, reach, slowness = INFINITY, slowest = 1, longest = 16
+    # Two plain components move along a line, where a jump stirs up no other mode.
+    cdef bint is_line = K == 2 and not mixture.floors, converged
+    bound[0] = step(mixture, a, first, True)
+    while True:
+        moves = size = zero
+        for j in range(n):
+            moves += fisher_square(first[j] - a[j], a[j])
+            size += a[j]
+        # A step gains about `speed`, and the gains add up like a geometric series.
+        speed, noise = vsum(moves), by_precision(zero, 2e-7, 1e-15) * (vsum(size) + 1)
+        converged = speed * slowness <= tol or speed <= noise * by_precision(zero, 1e-5, 1e-12)
+        if converged or passes + 2 > max_iter or not isfinite(bound[0]):
+            break
+        step(mixture, first, second, False)
+        passes += 1
+        bends = zero
+        for j in range(n):
+            bends += fisher_square(second[j] - first[j] - (first[j] - a[j]), a[j])
+        reach = sqrt(speed / vsum(bends))
+        # A jump hides the slowest mode behind quick ones, so the slowest seen so far counts.
+        slowest = max(reach, 1) if is_line else max(min(reach, 1e9), slowest)
+        slowness = slowest if is_line else 10 * slowest
+        reach = min(reach, longest)
+        while True:
+            if reach < 1.05 or passes + 3 > max_iter:
+                reach = 1
+            length = splat(zero, reach)
+            for j in range(n):
+                move = first[j] - a[j]
+                move = a[j] + length * (move + move + length * (second[j] - first[j] - move))
+                # Stop short of the prior, where a small alpha would hold a component for good.
+                move = vmax(move, alpha[j] + (second[j] - alpha[j]) * splat(zero, 0.1))
+                (trial if is_line or reach == 1 else after)[j] = move
+            if reach > 1 and not is_line:
+                step(mixture, after, trial, False)
+                passes += 1
+            value = step(mixture, trial, after, True)
+            passes += 1
+            if reach == 1 or value >= bound[0] - 20 * noise:
+                break
+            reach = longest = reach / 4
+        if reach >= longest:
+            longest = max(4 * longest, 4)
+        bound[0] = value
+        for j in range(n):
+            a[j], first[j] = trial[j], after[j]
+        heed_signals(passes // 2, 2 * mixture.n_tiles * K)
+    n_iter[0] += passes
+    return converged

@@ -1,0 +1,6 @@
+kernels += {
+  'weights_bounds': files('bounds.pyx'),
+  'weights_exact': files('exact.pyx'),
+  'weights_fit': files('fit.pyx'),
+  'weights_sparse': files('sparse.pyx'),
+}
