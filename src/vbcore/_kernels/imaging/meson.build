@@ -1,0 +1,5 @@
+kernels += {
+  'blur': files('blur.pyx'),
+  'photons': files('photons.pyx'),
+  'factors': files('factors.pyx'),
+}

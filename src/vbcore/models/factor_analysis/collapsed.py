@@ -1,0 +1,163 @@
+"""The evidence with the factors and their rotation integrated out exactly.
+
+What is left is the noise and a lower-triangular loading matrix with a positive diagonal. A point
+holds the loadings on and below the diagonal, those on it logged, and then the log noise.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special
+
+from vbcore._validation import check_integer
+from vbcore.inference import gaussian
+from vbcore.inference.evidence import Evidence
+from vbcore.inference.importance import importance_sample
+from vbcore.models.factor_analysis import complete
+from vbcore.models.factor_analysis.complete import Factors
+from vbcore.models.factor_analysis.sample import Array, Sample, Scatter
+from vbcore.models.factor_analysis.variational import FactorPrior, reverse_em, shared_constant
+
+#: The most parameters, about n_features * (n_components + 1), that these methods take.
+MAX_PARAMETERS = 1000
+#: Fitting a Gaussian to fixed draws more closely than this only fits their errors.
+_DRAWS_TOL = 1e-3
+_BATCH_SIZE = 30_000
+
+
+class Joint:
+    """The log joint density, with the columns ordered so that the diagonal is well determined."""
+
+    def __init__(self, scatter: Scatter, n: int, prior: FactorPrior, near: Factors) -> None:
+        (p, k), noise = near.loadings.shape, near.noise
+        _, upper, order = linalg.qr(
+            near.loadings.T / np.sqrt(noise), mode="economic", pivoting=True
+        )
+        self._covariance = scatter.times(np.eye(p))[np.ix_(order, order)]
+        self._n, self._prior, self._k = n, prior, k
+        self._rows, self._columns = np.tril_indices(p, 0, k)
+        self._diagonal = np.flatnonzero(self._rows == self._columns)
+        self._freedom = np.arange(k, 0, -1)
+        spheres = math.log(2) + self._freedom / 2 * math.log(math.pi)
+        self._constant = (
+            shared_constant(prior, n, p)
+            + p * k / 2 * math.log(prior.loading_precision / (2 * math.pi))
+            + (spheres - special.gammaln(self._freedom / 2)).sum()
+        )
+        loadings = upper.T * np.copysign(1, upper.diagonal()) * np.sqrt(noise[order, None])
+        self.start = np.concatenate([loadings[self._rows, self._columns], np.log(noise[order])])
+        self.start[self._diagonal] = np.log(np.maximum(self.start[self._diagonal], n**-0.5))
+
+    def values(self, points: Array) -> Array:
+        return np.concatenate([self._batch(part, False)[0] for part in self._parts(points)])
+
+    def with_gradients(self, points: Array) -> tuple[Array, Array]:
+        values, gradients = zip(*(self._batch(x, True) for x in self._parts(points)), strict=True)
+        return np.concatenate(values), np.concatenate(gradients)
+
+    def at(self, point: Array) -> tuple[float, Array]:
+        values, gradients = self._batch(point[None], True)
+        return float(values[0]), gradients[0]
+
+    def _parts(self, points: Array) -> list[Array]:
+        return np.array_split(points, 1 + points.size // _BATCH_SIZE)
+
+    def _batch(self, points: Array, with_gradient: bool) -> tuple[Array, Any]:
+        n, k, p, prior = self._n, self._k, len(self._covariance), self._prior
+        logs, log_noise, index = points[:, self._diagonal], points[:, -p:], np.arange(k)
+        components = np.zeros((len(points), k, p))
+        components[:, self._columns, self._rows] = points[:, :-p]
+        components[:, index, index] = np.exp(logs)
+        precision = np.exp(-log_noise)
+        weighted = components * precision[:, None]
+        inner = np.eye(k) + weighted @ components.mT
+        sign, log_inner = np.linalg.slogdet(inner)
+        # Far out in the tails, where the density is 0, the matrix may overflow or lose its rank.
+        is_lost = ~((sign > 0) & (log_inner < np.inf))
+        inner[is_lost] = np.eye(k)
+        weights = np.linalg.inv(inner) @ weighted
+        cross = (weights.reshape(-1, p) @ self._covariance).reshape(weights.shape)
+        residual = self._covariance.diagonal() - np.einsum("bkp,bkp->bp", components, cross)
+        sizes = np.einsum("bkp,bkp->bp", components, components)
+        scales = (n * residual + prior.loading_precision * sizes) / 2 + prior.noise_scale
+        shape = prior.noise_shape + (n + k) / 2
+        values = self._constant - n / 2 * log_inner + logs @ self._freedom
+        values -= (shape * log_noise + scales * precision).sum(axis=1)
+        values[is_lost] = -np.inf
+        if not with_gradient:
+            return values, None
+        unexplained = cross - (cross @ weights.mT) @ components
+        slope = (
+            n * (unexplained * precision[:, None] - weights) - prior.loading_precision * weighted
+        )
+        by_loading = slope[:, self._columns, self._rows]
+        by_loading[:, self._diagonal] = by_loading[:, self._diagonal] * np.exp(logs) + self._freedom
+        explained = np.einsum("bkp,bkp->bp", components, weights - unexplained * precision[:, None])
+        return values, np.hstack([by_loading, scales * precision - shape + n / 2 * explained])
+
+
+def evidence(
+    sample: Sample,
+    k: int,
+    prior: FactorPrior,
+    method: str,
+    n_draws: int,
+    random_state: Any,
+    **limits: Any,
+) -> Evidence:
+    """By any method, in standard units. Each starts near the maximum of the likelihood."""
+    scatter, n = sample.scatter, sample.n
+    size = len(sample.scale) * (k + 1) - k * (k - 1) // 2
+    if method != "reverse_em" and size > MAX_PARAMETERS:
+        raise ValueError(
+            f"The evidence by {method!r} is limited to {MAX_PARAMETERS:,} parameters, but this "
+            f"model has {size:,}. Use method='reverse_em', or compare fits by bic."
+        )
+    start = complete.first_factors(scatter, complete.first_noise(scatter, k), k)
+    start = complete.profile(scatter, n, start, tol=0.1, max_iter=50).state
+    start = complete.first_factors(scatter, start.noise + 2 * prior.noise_scale / n, k)
+    if method == "reverse_em":
+        return reverse_em(scatter, n, start, prior, **limits)
+    joint = Joint(scatter, n, prior, start)
+    if method == "laplace":
+        return laplace(joint, **limits)
+    return (direct if method == "direct" else sampling)(joint, n_draws, random_state, **limits)
+
+
+def laplace(joint: Joint, **limits: Any) -> Evidence:
+    return gaussian.laplace(joint.at, joint.start, **limits)
+
+
+def direct(joint: Joint, n_draws: int, random_state: Any, *, tol: float, max_iter: int) -> Evidence:
+    """The best Gaussian's bound: fitted on one set of draws, and estimated on another."""
+    n_draws = check_integer(n_draws, "n_draws", low=100)
+    rng, d = np.random.default_rng(random_state), len(joint.start)
+    start = laplace(joint, tol=tol, max_iter=max_iter).posterior
+    # Mirrored draws with exactly unit covariance integrate a cubic without error.
+    half = max(500, 2 * d)
+    nodes = np.linalg.qr(rng.standard_normal((half, d)))[0] * math.sqrt(half)
+    nodes, weights = np.vstack([nodes, -nodes]), np.full(2 * half, 0.5 / half)
+    limits: dict[str, Any] = {"tol": max(tol, _DRAWS_TOL), "max_iter": max_iter}
+    run = gaussian.fit_gaussian(joint.with_gradients, start, nodes, weights, **limits)
+    ratios = []
+    for first in range(0, n_draws, 1024):
+        standard = rng.standard_normal((min(1024, n_draws - first), d))
+        ratios.append(joint.values(run.state.points(standard)) + np.square(standard).sum(1) / 2)
+    terms = np.concatenate(ratios) + run.state.log_volume
+    return Evidence(
+        float(terms.mean()),
+        "estimate",
+        "direct",
+        std_error=float(terms.std(ddof=1)) / math.sqrt(n_draws),
+        posterior=run.state,
+        n_iter=run.n_iter,
+        converged=run.converged,
+    )
+
+
+def sampling(joint: Joint, n_draws: int, random_state: Any, **limits: Any) -> Evidence:
+    """Importance sampling from the direct bound's Gaussian, which fits better than Laplace's."""
+    rng = np.random.default_rng(random_state)
+    start = direct(joint, 100, rng, **limits).posterior
+    return importance_sample(joint.values, start, n_draws=n_draws, random_state=rng)
