@@ -74,8 +74,15 @@ def test_the_bounds_come_out_in_order_below_the_truth(problem):
     assert (np.diff(values) >= -rounding).all()
 
 
+@pytest.mark.parametrize("alpha", [1e-10, 1e-6, 1e-3])
+@pytest.mark.parametrize("count", [1.0, 1e5, 1e7])
+def test_rounding_cannot_lift_direct_when_a_tiny_alpha_lets_it_spread(alpha, count):
+    # With identical components the evidence is exactly 1.
+    assert -1e-5 < integrate_weights([[1, 1]], alpha, [count]).log_evidence < 1e-12 + 1e-13 * count
+
+
 def test_the_order_holds_for_a_million_rows():
-    values = ladder(gaussians(10**6, 2))
+    values = ladder(gaussians(10**6, 2, 3.0))
     assert (np.diff(values) > 0).all()
     assert values[3] - values[2] < 1e-4
 

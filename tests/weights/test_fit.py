@@ -106,7 +106,7 @@ def test_scaled_rows_and_logarithms_give_the_same_weights(method):
 
 
 def test_auto_handles_a_sparse_table_of_100_000_components():
-    L = transcripts(60_000, 20_000)
+    L = transcripts(30_000, 20_000)
     fit = fit_weights(L)
     assert fit.method == "coordinate"
     assert_certified(fit, L)

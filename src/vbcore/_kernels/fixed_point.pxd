@@ -6,12 +6,12 @@
 # each row with a maximum near 1. Spare lanes hold likelihood 1 and count 0. A vector of K numbers,
 # such as a or alpha, is padded with zeros to whole vectors.
 
-from libc.math cimport INFINITY, isfinite, sqrt
+from libc.math cimport INFINITY, M_LN2, isfinite, sqrt
 
 from signals cimport heed_signals
 from simd cimport (
-    MAX_LANES, broadcast, get, if_less, lane, lanes, put, splat, sum_all, sums, vector,
-    vectors_for, vmax, vmin, vsum,
+    MAX_LANES, broadcast, exponent, get, if_less, lane, lanes, put, scale2, splat, sum_all, sums,
+    vector, vectors_for, vmax, vmin, vsum,
 )
 from vecmath cimport by_precision, split_digamma, vdigamma, vexp, vlgamma, vlog, vlog_normal
 
@@ -84,11 +84,40 @@ cdef inline double share_out_in_logs(
     return total
 
 
+cdef inline vector weighted_logs(
+    const vector* counts, const vector* z, Py_ssize_t n
+) noexcept nogil:
+    """The sum of count * log(z) over at most TILE_RUN vectors of normal, positive z."""
+    cdef vector one = splat(z[0], 1), zero = splat(z[0], 0)
+    cdef vector product = one, total = zero, misfit = zero, power
+    cdef Py_ssize_t t
+    for t in range(n):
+        misfit = vmax(misfit, vmax(counts[t] * (counts[t] - one), counts[t] * (one - counts[t])))
+    if vsum(misfit) > 0:
+        for t in range(n):
+            total += counts[t] * vlog_normal(z[t])
+        return total
+    # Counts of 0 and 1 need only the logarithm of a product, whose exponent is kept apart.
+    for t in range(n):
+        power = exponent(z[t])
+        total += counts[t] * power
+        product *= counts[t] * scale2(z[t], -power) + (one - counts[t])
+    return vlog_normal(product) + total * splat(one, M_LN2)
+
+
 cdef inline bint share_out(
     const Mixture* mixture, const vector* u, vector* shares, double* log_likelihood
 ) noexcept nogil:
     """Find each component's expected count and, if asked, sum n log z. False if z underflows."""
-    cdef Py_ssize_t first = 0, size, t, i, j, k, K = mixture.K
+    if mixture.K == 2:  # the compiler makes a copy with its loops unrolled
+        return share_among(2, mixture, u, shares, log_likelihood)
+    return share_among(mixture.K, mixture, u, shares, log_likelihood)
+
+
+cdef inline bint share_among(
+    Py_ssize_t K, const Mixture* mixture, const vector* u, vector* shares, double* log_likelihood
+) noexcept nogil:
+    cdef Py_ssize_t first = 0, size, t, i, j, k
     cdef const vector* floors = <const vector*>mixture.floors
     cdef const vector* counts = <const vector*>mixture.counts
     cdef const vector* tiles
@@ -120,21 +149,20 @@ cdef inline bint share_out(
                 ratios[t + i] = z[i]
             t += TILE_GROUP
         if log_likelihood:
-            logs = zero
-            for t in range(size):
-                logs += counts[first + t] * vlog_normal(ratios[t])
+            logs = weighted_logs(counts + first, ratios, size)
             log_likelihood[0] += vsum(logs)
-        for t in range(size):
-            lowest = vmin(lowest, ratios[t])
-            ratios[t] = counts[first + t] / ratios[t]
-        for t in range(size if floors else 0):
-            shared += ratios[t] * floors[first + t]
         for j in range(vectors_for(zero, K)):
             for i in range(lanes(zero)):
                 square[i], columns[i] = zero, min(j * lanes(zero) + i, K - 1)
             for t in range(size):
+                weight = ratios[t]
+                if j == 0:
+                    lowest = vmin(lowest, weight)
+                    weight = ratios[t] = counts[first + t] / weight
+                    if floors:
+                        shared += weight * floors[first + t]
                 for i in range(lanes(zero)):
-                    square[i] += ratios[t] * tiles[t * K + columns[i]]
+                    square[i] += weight * tiles[t * K + columns[i]]
             shares[j] += sums(&square[0])
         first += size
     shared = sum_all(shared)
@@ -144,40 +172,41 @@ cdef inline bint share_out(
     return vsum(if_less(lowest, weight, splat(zero, 1), zero)) == 0
 
 
-cdef inline double divergence(const Mixture* mixture, const vector* a) noexcept nogil:
-    """KL(Dirichlet(a) || Dirichlet(alpha))."""
-    cdef const vector* alpha = <const vector*>mixture.alpha
-    cdef vector zero = splat(a[0], 0)
-    cdef vector size = zero, excess = zero, total = zero
-    cdef Py_ssize_t j
-    for j in range(vectors_for(zero, mixture.K)):
-        size += a[j]
-        excess += a[j] - alpha[j]
-        total += if_less(zero, a[j], (a[j] - alpha[j]) * vdigamma(a[j]) - vlgamma(a[j]), zero)
-    size = sum_all(size)
-    size = vlgamma(size) - sum_all(excess) * vdigamma(size)
-    return mixture.log_beta_alpha + vsum(total) + lane(size, 0)
-
-
 cdef inline double step(
     const Mixture* mixture, const vector* a, vector* after, bint wants_bound
 ) noexcept nogil:
     """Set `after` to the update of a. If asked, return the bound at a."""
+    cdef const vector* alpha = <const vector*>mixture.alpha
     cdef vector* u = <vector*>mixture.work
-    cdef vector y, y_size, t, size = splat(a[0], 0)
-    cdef Py_ssize_t j, n = vectors_for(size, mixture.K)
-    cdef double bound = 0
+    cdef vector zero = splat(a[0], 0)
+    cdef vector size = zero, terms = zero, x, y, t, y_size = zero, t_size = zero
+    cdef vector log_gamma = zero
+    cdef Py_ssize_t j, n = vectors_for(zero, mixture.K)
+    cdef int spare = lanes(zero) - 1
+    cdef double bound = 0, log_gamma_size = 0
     for j in range(n):
         size += a[j]
-    size = split_digamma(sum_all(size), &y_size)
-    for j in range(n):
-        t = split_digamma(a[j], &y)
-        u[j] = y / y_size * vexp(t - size)
+    size = sum_all(size)
+    # The sum of a rides in the padding, so that it comes first and is often free.
+    for j in range(mixture.K // lanes(zero), -1, -1):
+        x = if_less(zero, a[j], a[j], size) if j < n else size
+        t = split_digamma(x, &y)
+        if wants_bound:
+            log_gamma = vlgamma(x)
+        if j == mixture.K // lanes(zero):
+            y_size, t_size = splat(zero, lane(y, spare)), splat(zero, lane(t, spare))
+            log_gamma_size = lane(log_gamma, spare)
+        if j < n:
+            y, t = y / y_size, t - t_size
+            u[j] = if_less(zero, a[j], y * vexp(t), zero)
+            if wants_bound:
+                x = log_gamma - (a[j] - alpha[j]) * (vlog_normal(y) + t)
+                terms += if_less(zero, a[j], x, zero)
     if not share_out(mixture, u, after, &bound if wants_bound else NULL):
         bound = share_out_in_logs(mixture, a, after)
     for j in range(n):
-        after[j] += (<const vector*>mixture.alpha)[j]
-    return bound - divergence(mixture, a) if wants_bound else 0
+        after[j] += alpha[j]
+    return bound + vsum(terms) - log_gamma_size - mixture.log_beta_alpha if wants_bound else 0
 
 
 cdef inline void first_guess(const Mixture* mixture, vector* a) noexcept nogil:

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from vbcore.inference.driver import Step, climb, warn_unconverged
+from vbcore.inference.driver import warn_unconverged
 from vbcore.inference.evidence import Evidence
+from vbcore.inference.own_model import climb_own
 
 
 def reverse_em(
@@ -15,6 +16,7 @@ def reverse_em(
     tol: float = 1e-6,
     max_iter: int = 1000,
     accelerate: bool = True,
+    project: Callable[[Any], Any] | None = None,
     verbose: bool = False,
 ) -> Evidence:
     """Bound an integral from below, by giving a lower bound on its integrand the most area.
@@ -35,10 +37,11 @@ def reverse_em(
     tol : float
         Stop when about this many nats are left to gain.
     max_iter : int
-        The most calls of ``fit_bound``.
+        The most passes, each a call of both functions. One more call gives the posterior.
     accelerate : bool
-        Extrapolate ``q`` by SQUAREM. A jump at which either function fails or gives NaN is
-        dropped. Turn it off if ``q`` is not made of numbers.
+        Try extrapolated values of ``q``, and keep them only if the area does not fall.
+    project : callable, optional
+        Takes an extrapolated ``q`` and returns a legal one, or None; see :func:`~vbcore.em`.
     verbose : bool
         Show a progress bar.
 
@@ -53,28 +56,23 @@ def reverse_em(
         If the area falls, which shows that the two functions do not belong to one bound.
     """
 
-    def step(q: Any) -> Step:
+    def step(q: Any) -> tuple[float, Any]:
         result = integrate(fit_bound(q))
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(f"integrate must return (q, log_area), not {type(result).__name__}.")
-        return Step(float(result[1]), result[0], extra=result[0])
+        return result[1], result[0]
 
-    run = climb(
-        step,
-        start,
-        tol=tol,
-        max_iter=max_iter,
-        accelerate=accelerate,
-        verbose=verbose,
-        label="reverse_em",
-    )
+    options = {"tol": tol, "max_iter": max_iter, "verbose": verbose, "label": "reverse_em"}
+    run = climb_own(step, start, project, accelerate, **options)
     if not run.converged and run.n_iter == max_iter:
         warn_unconverged("reverse_em", run.n_iter)
+    # The run ends at the q that the best bound was fitted to, not at that bound's own shape.
+    posterior = step(run.state)[1]
     return Evidence(
         run.objective,
         "lower_bound",
         "reverse_em",
-        posterior=run.extra,
+        posterior=posterior,
         n_iter=run.n_iter,
         converged=run.converged,
     )

@@ -135,7 +135,7 @@ class Problems:
     def progress(self, summary: Array, label: str, advice: str) -> tuple[Any, Any]:
         """``n_iter`` and ``converged`` for the result. Warns if a problem stopped early."""
         n_iter, converged = summary[:, N_ITER].astype(np.int64), summary[:, CONVERGED] > 0
-        if not converged.all():
+        if np.count_nonzero(converged) < self.size:
             first = int(np.argmin(converged))
             if self.is_batch:
                 label += f", on problem {first} and {(~converged).sum() - 1} more,"
@@ -191,13 +191,12 @@ def read_alpha(alpha: ArrayLike, n_components: int) -> Array:
     given = _real(np.asarray(alpha), "alpha")
     if given.shape not in ((), (n_components,)):
         raise ValueError(f"alpha has shape {given.shape}, but L has {n_components} components.")
-    values = np.full(n_components, given)
-    if not (legal := (values >= SMALLEST) & (values <= LARGEST)).all():
-        raise ValueError(
-            f"alpha must be positive, from {SMALLEST:g} to {LARGEST:g}, "
-            f"but it holds {values[np.argmin(legal)]}."
-        )
-    return values
+    for value in given.flat:
+        if not SMALLEST <= value <= LARGEST:
+            raise ValueError(
+                f"alpha must be positive, from {SMALLEST:g} to {LARGEST:g}, but it holds {value}."
+            )
+    return np.full(n_components, given)
 
 
 def _real(values: Any, name: str) -> Any:

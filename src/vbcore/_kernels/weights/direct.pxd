@@ -14,7 +14,7 @@ from libc.math cimport exp, log
 from libc.stdint cimport int64_t
 
 from problem cimport Problem, allocate, any_less, filled, log_beta, width
-from simd cimport get, put, vdouble, vectors_for, vsum
+from simd cimport get, if_less, put, vdouble, vectors_for, vsum
 from vecmath cimport horner, vdigamma, vexp, vlgamma, vlog1p
 
 cdef enum:
@@ -157,8 +157,13 @@ cdef inline Py_ssize_t sum_nodes(Direct* direct, Py_ssize_t t, vdouble* value) n
         j += GROUP
         if j == MAX_NODES or j > GAUSS_NODES and not any_less(s[GROUP - 1], filled(direct.cut)):
             break
-    ratio = filled(1) / (vexp(s[GROUP - 1] - s[GROUP - 2]) - filled(1))
-    tail = slopes[j - 1] * ratio
+    # A tiny a leaves a huge tail, which must not round downwards: the cut series for expm1 and
+    # the last factor both err upwards.
+    cdef vdouble fall = s[GROUP - 1] - s[GROUP - 2]
+    ratio = horner(fall, horner(fall, horner(fall, filled(1.0 / 120), 1.0 / 24), 1.0 / 6), 0.5)
+    ratio = fall * horner(fall, ratio, 1)
+    ratio = filled(1) / if_less(fall, filled(0.01), ratio, vexp(fall) - filled(1))
+    tail = slopes[j - 1] * ratio * filled(1 + 2e-12)
     slopes[j - 1] += tail * (ratio + filled(2))
     slopes[j - 2] -= tail * (ratio + filled(1))
     value[0] = total + tail

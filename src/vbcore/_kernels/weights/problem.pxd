@@ -4,9 +4,11 @@
 # Each row is divided by its maximum. Rows of count 0 are dropped; spare lanes hold likelihood 1
 # and count 0.
 
+from libc.float cimport DBL_MIN
 from libc.math cimport INFINITY, isfinite, lgamma
 from libc.stdint cimport int64_t
 
+from fixed_point cimport TILE_RUN, weighted_logs
 from simd cimport (
     VECTOR_BYTES, get, if_less, lanes, put, splat, vdouble, vectors_for, vmax, vmin, vsum,
 )
@@ -109,7 +111,17 @@ cdef inline int load(
     cdef double count, certain = 0 if batch.is_log else 1
     cdef const double* row
     cdef double* target
-    for entry in range(first_entry(batch, b), first_entry(batch, b + 1)):
+    cdef vdouble column = filled(0)
+    if not batch.counts:  # whole tiles of consecutive rows
+        row = batch.table + first_entry(batch, b) * K
+        while n + width() <= batch.n_rows:
+            for k in range(K):
+                for j in range(width()):
+                    put(&column, j, row[(n + j) * K + k])
+                (<vdouble*>slot(problem, n))[k] = column
+            problem.counts[<size_t>n // width()] = filled(1)
+            n += width()
+    for entry in range(first_entry(batch, b) + n, first_entry(batch, b + 1)):
         count = count_of(batch, entry)
         if count > 0:
             row, target = batch.table + row_of(batch, entry) * K, slot(problem, n)
@@ -138,8 +150,9 @@ cdef inline int load(
 cdef inline bint rescale(Problem* problem, bint is_log) noexcept nogil:
     cdef vdouble zero = filled(0)
     cdef vdouble total = zero, log_scale = zero, lowest = zero, check = zero, peak
+    cdef vdouble faintest = filled(1)
     cdef vdouble* tile
-    cdef Py_ssize_t t, k, K = problem.K
+    cdef Py_ssize_t t, k, run, size, K = problem.K
     for t in range(problem.n_tiles):
         tile = problem.tiles + t * K
         peak = tile[0]
@@ -152,7 +165,18 @@ cdef inline bint rescale(Problem* problem, bint is_log) noexcept nogil:
             check += tile[k]
         problem.peaks[t] = peak
         total += problem.counts[t]
-        log_scale += problem.counts[t] * (peak if is_log else vlog(peak))
+        if is_log:
+            log_scale += problem.counts[t] * peak
+        else:
+            faintest = vmin(faintest, peak)
+    for run in range(0 if is_log else (problem.n_tiles + TILE_RUN - 1) // TILE_RUN):
+        t = run * TILE_RUN
+        size = min(TILE_RUN, problem.n_tiles - t)
+        if smallest_lane(faintest) >= DBL_MIN:
+            log_scale += weighted_logs(problem.counts + t, problem.peaks + t, size)
+        else:
+            for k in range(t, t + size):
+                log_scale += problem.counts[k] * vlog(problem.peaks[k])
     problem.total, problem.log_scale = vsum(total), vsum(log_scale)
     return isfinite(vsum(check) + problem.log_scale) and vsum(lowest) == 0
 
