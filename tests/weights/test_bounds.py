@@ -98,8 +98,9 @@ def test_a_search_that_stops_early_says_so_and_is_still_a_bound(method):
 
 @pytest.mark.parametrize("method", BOUNDS)
 @pytest.mark.parametrize("separation", [0.05, 0.3, 1])
-def test_converged_means_within_about_tol(method, separation):
-    L = np.stack([gaussians(300, 3, separation, seed) for seed in range(100)])
+@pytest.mark.parametrize("K", [2, 3])
+def test_converged_means_within_about_tol(method, separation, K):
+    L = np.stack([gaussians(300, K, separation, seed) for seed in range(100)])
     loose, tight = (ladder(L, methods=[method], tol=tol, max_iter=10**5) for tol in (1e-6, 1e-11))
     assert (tight - loose).max() < 3e-5
 

@@ -6,7 +6,7 @@
 # each row with a maximum near 1. Spare lanes hold likelihood 1 and count 0. A vector of K numbers,
 # such as a or alpha, is padded with zeros to whole vectors.
 
-from libc.math cimport INFINITY, M_LN2, isfinite, sqrt
+from libc.math cimport INFINITY, M_LN2, fabs, isfinite, sqrt
 
 from signals cimport heed_signals
 from simd cimport (
@@ -18,6 +18,7 @@ from vecmath cimport by_precision, split_digamma, vdigamma, vexp, vlgamma, vlog,
 cdef enum:
     TILE_GROUP = 4  # tiles whose sums overlap in the pipeline
     TILE_RUN = 64  # tiles that stay in the cache between the two halves of a step
+    SECANT_STEPS = 12
 
 
 cdef struct Mixture:
@@ -295,3 +296,41 @@ cdef inline int climb_fixed_point(
         heed_signals(passes // 2, 2 * mixture.n_tiles * K)
     n_iter[0] += passes
     return converged
+
+
+cdef inline int climb_from_guess(
+    const Mixture* mixture, vector* a, double tol, Py_ssize_t max_iter, double* bound,
+    Py_ssize_t* n_iter,
+) except -1 nogil:
+    """`climb_fixed_point` from `first_guess`, by the secant method where that is safe.
+
+    Two plain components move along a line, which has one fixed point unless alpha is below 1.
+    """
+    cdef vector alpha = (<const vector*>mixture.alpha)[0], after
+    cdef double move, last_move, distance, reach, gap, last_gap = 1
+    cdef bint wants_bound = False
+    cdef Py_ssize_t passes = 0
+    first_guess(mixture, a)
+    if mixture.K == 2 and not mixture.floors and min(lane(alpha, 0), lane(alpha, 1)) >= 1:
+        # The guess was itself a step, from the middle of the line.
+        distance = last_move = (get(a, 0) - get(a, 1)) / 2
+        while passes < min(SECANT_STEPS, max_iter - 1):
+            bound[0] = step(mixture, a, &after, wants_bound)
+            passes += 1
+            move = lane(after, 0) - get(a, 0)
+            reach = distance / (last_move - move)
+            if not reach > 0:
+                break
+            gap = vsum(fisher_square(after - a[0], a[0])) * max(reach, 1)
+            if gap <= tol and wants_bound:
+                n_iter[0] += passes
+                return True
+            # The next gap is about the product of the last two.
+            wants_bound, last_gap = gap * last_gap <= 100 * tol, gap
+            if move != 0:
+                # Go at most nine tenths of the way to the end of the line.
+                reach = min(reach, 0.9 * lane(a[0] - alpha, move > 0) / fabs(move))
+            a[0] += splat(alpha, reach) * (after - a[0])
+            distance, last_move = reach * move, move
+    n_iter[0] += passes
+    return climb_fixed_point(mixture, a, tol, max_iter - passes, bound, n_iter)

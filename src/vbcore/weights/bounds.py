@@ -20,8 +20,8 @@ from vbcore.weights.rules import lattice_rules
 
 #: Loosest first. Each rung starts from the answer of the one before.
 BOUNDS = ("reverse_em", "pilla_lindsay", "direct")
-_NS_PER_ENTRY = {"reverse_em": 8.0, "pilla_lindsay": 12.0, "direct": 100.0}
-_NS_PER_PROBLEM = 1000.0
+_NS_PER_ENTRY = {"reverse_em": 4.0, "pilla_lindsay": 12.0, "direct": 100.0}
+_NS_PER_PROBLEM = 300.0
 
 
 def climb_bounds(

@@ -9,7 +9,7 @@ from direct cimport (
 )
 from direct_search cimport climb_direct
 from fixed_point cimport (
-    Mixture, climb_fixed_point, expected_logs, first_guess, log_normaliser, work_vectors,
+    Mixture, climb_fixed_point, climb_from_guess, expected_logs, log_normaliser, work_vectors,
 )
 from problem cimport (
     Batch, Problem, allocate, count_of, filled, first_entry, load, log_beta, open_batch, row_of,
@@ -111,8 +111,8 @@ def climb(
             if is_warm:
                 memcpy(ladder.a, &start[b, 0], K * sizeof(double))
             else:
-                first_guess(mixture, ladder.a)
-            if top == PLAIN or not is_warm:
+                converged = climb_from_guess(mixture, ladder.a, tol, max_iter, &bound, &n_iter)
+            if top == PLAIN and is_warm:
                 converged = climb_fixed_point(mixture, ladder.a, tol, max_iter, &bound, &n_iter)
             if top == SHIFTED or top == DIRECT and not is_warm:
                 find_floors(&ladder)
