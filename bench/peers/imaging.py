@@ -33,6 +33,8 @@ def log_likelihood(image: np.ndarray, psf: np.ndarray, counts: np.ndarray) -> fl
 
 def compare_imaging() -> None:
     scene = data.camera() + 1.0
+    # Until a large block has been freed, malloc maps fresh pages for each of the peer's FFTs.
+    np.ones(2**21).sum()
     print_header(
         "512 x 512, 15 x 15 blur", "fit", "time", "speed-up", "must; aim", "passes",
         "log likelihood", "relative error",
@@ -42,10 +44,10 @@ def compare_imaging() -> None:
         model = partial(vbcore.PoissonImaging, psf, n_jobs=1)
         # scikit-image mistreats the edges, so our own plain EM sets the higher mark.
         plain = model(method="em", early_stopping=False, max_iter=PLAIN_ITERATIONS + 1)
-        peer_time, image = timed(
-            partial(restoration.richardson_lucy, counts, psf, PLAIN_ITERATIONS, clip=False)
-        )
-        mark = max(plain.fit(counts).log_likelihood_, log_likelihood(image, psf, counts))
+        mark = plain.fit(counts).log_likelihood_
+        peer = partial(restoration.richardson_lucy, counts, psf, PLAIN_ITERATIONS, clip=False)
+        peer_time, image = timed(peer, budget=2.5)
+        mark = max(mark, log_likelihood(image, psf, counts))
         history = model(early_stopping=False, max_iter=PLAIN_ITERATIONS).fit(counts).history_
         passes = int(np.flatnonzero(history >= mark)[0]) + 1
         rows = [("scikit-image, 50 iterations", peer_time, "", PLAIN_ITERATIONS, image)]

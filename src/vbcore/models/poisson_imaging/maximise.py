@@ -18,6 +18,7 @@ from vbcore.models.poisson_imaging.problem import Point, Problem
 NEWTON_PIXELS = 1024
 #: Passes with momentum before either. On a large image they are much the cheapest.
 _PASSES_BEFORE_NEWTON, _PASSES_BEFORE_LBFGS = 10, 200
+_GUESSES = 12
 
 
 def maximise(problem: Problem, method: str, **options: Any) -> Run:
@@ -92,9 +93,7 @@ def _newton(problem: Problem, start: Point, **options: Any) -> Run:
         bend = curvature(matrix, counts, point.mean)[np.ix_(seen, seen)] * np.outer(unit, unit)
         # The ridge settles the directions that the counts leave flat.
         bend[np.diag_indices_from(bend)] += 1e-11 * (1 + bend.diagonal())
-        root = linalg.cholesky(bend)
-        target = root @ x + linalg.solve_triangular(root, slope, trans="T")
-        move = optimize.nnls(root, target, maxiter=100 * len(x))[0] - x
+        move = _best_move(bend, slope, x)
         promised = slope @ move
         direction = np.zeros(problem.n_pixels)
         direction[seen] = move * unit
@@ -108,6 +107,24 @@ def _newton(problem: Problem, start: Point, **options: Any) -> Run:
         return Step(point.log_likelihood, point)
 
     return climb(step, start, accelerate=False, **options)
+
+
+def _best_move(bend: Array, slope: Array, x: Array) -> Array:
+    """Maximise ``slope @ move - move @ bend @ move / 2`` subject to ``x + move >= 0``."""
+    # Guessing which pixels end at 0 is quick, but may cycle. NNLS settles them one at a time.
+    free = (x > 0) | (slope > 0)
+    for _ in range(_GUESSES):
+        if not free.any():
+            break
+        move = np.where(free, 0.0, -x)
+        factor = linalg.cho_factor(bend[np.ix_(free, free)])
+        move[free] = linalg.cho_solve(factor, (slope - bend @ move)[free])
+        free, guess = np.where(free, x + move > 0, slope > bend @ move), free
+        if np.array_equal(free, guess):
+            return move
+    root = linalg.cholesky(bend)
+    target = root @ x + linalg.solve_triangular(root, slope, trans="T")
+    return optimize.nnls(root, target, maxiter=100 * len(x))[0] - x
 
 
 def _quasi_newton(problem: Problem, start: Point, **options: Any) -> Run:

@@ -49,7 +49,9 @@ class _Rule:
         np.minimum(nudged, counts / 2, out=nudged)
         nudged *= np.random.default_rng(0).integers(0, 2, len(counts), dtype=np.int8) * 2 - 1
         nudged += problem.counts
-        self._problem, self._can_finish = problem, is_small(problem)
+        self._problem = problem
+        # Where the maximum is wanted after all, EM runs on, and momentum hands over to Newton.
+        self._hands_over = method == "auto"
         self.ascent = Ascent(method, problem, problem.with_counts(nudged))
         self.best = self.ascent.points[0]
         self.has_fired = False
@@ -73,19 +75,21 @@ class _Rule:
             self._milestone, self._milestone_pass = risk, self._pass
         # A rise of 4 / n is that of two idle parameters: anything less may be chance.
         has_risen = risk > self._least * (1 + 4 / self._problem.n_observed)
-        self.has_fired = has_risen and self._pass >= 1.25 * self._best_pass + 3
-        if self.has_fired and self._maximum_is_precise:
-            self.has_fired = False
-        elif not (self.has_fired or self._can_finish):
-            has_levelled = self._pass >= 2 * self._milestone_pass + 20
-            self.has_fired = has_levelled or misfit <= self._matched
-        return self.has_fired
+        has_risen = has_risen and self._pass >= 1.25 * self._best_pass + 3
+        has_levelled = self._pass >= 2 * self._milestone_pass + 20
+        is_matched = misfit <= self._matched
+        if not (has_risen or has_levelled or is_matched):
+            return False
+        if is_small(self._problem) and (is_matched or self._maximum_is_precise):
+            return self._hands_over
+        self.has_fired = True
+        return True
 
     @cached_property
     def _maximum_is_precise(self) -> bool:
         """With few pixels the risk is a noisy guide, but the maximum's own error is at hand."""
         problem, image, mean = self._problem, self.best.image, self.best.mean
-        if problem.n_pixels > _FEW_PIXELS or not self._can_finish:
+        if problem.n_pixels > _FEW_PIXELS:
             return False
         seen = problem.sensitivity > 0
         information = curvature(problem.matrix()[:, seen], mean * problem.observed, mean)
