@@ -111,8 +111,9 @@ def test_exact_refuses_what_it_cannot_do(K, counts, message):
 
 def test_a_batch_names_the_first_problem_that_stopped_early():
     L = np.stack([np.ones((50, 2)), gaussians(50, 2), gaussians(50, 2)])
-    with pytest.warns(UserWarning, match="on problem 1 and 1 more"):
+    with pytest.warns(UserWarning, match="on problem 1 and 1 more") as caught:
         fit = fit_weights(L, method="em", max_iter=2)
+    assert caught[0].filename == __file__
     assert fit.converged.tolist() == [True, False, False]
 
 

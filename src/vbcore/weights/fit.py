@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from vbcore import _kernels
 from vbcore._validation import check_choice, check_integer, check_non_negative, check_number
+from vbcore.inference.driver import warn_unconverged
 from vbcore.weights.problems import EXTRA, VALUE, Array, Problems, read_problems
 from vbcore.weights.sparse_fit import fit_sparse
 
@@ -104,9 +105,9 @@ def fit_weights(
             _kernels.weights_fit.fit, blocks, n_jobs, *settings
         )
 
-    n_iter, converged = problems.progress(
-        summary, f"fit_weights({method!r})", "Raise max_iter or tol."
-    )
+    if early := problems.stopped_early(summary, f"fit_weights({method!r})"):
+        warn_unconverged(*early)
+    n_iter, converged = problems.progress(summary)
     value, gap = problems.unpack(summary[:, VALUE]), problems.unpack(summary[:, EXTRA])
     return WeightsFit(problems.unpack(weights), value, gap, n_iter, converged, method)
 

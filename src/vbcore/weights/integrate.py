@@ -87,7 +87,7 @@ def integrate_weights(
     check_choice(method, "method", KINDS)
     tol, max_iter = check_number(tol, "tol"), check_integer(max_iter, "max_iter")
     problems = read_problems(L, sample_weight, log)
-    if not problems.stays_sparse or method in ("laplace", "exact"):
+    if not problems.stays_sparse or method == "laplace":
         problems = problems.dense()
     is_settled = True
     if isinstance(alpha, str):
@@ -118,7 +118,9 @@ def integrate_weights(
         summary, a = sample_evidence(problems, prior, n_particles, max_iter, random_state, n_jobs)
         advice = "Raise n_particles or max_iter."
 
-    n_iter, converged = problems.progress(summary, f"integrate_weights({method!r})", advice)
+    if early := problems.stopped_early(summary, f"integrate_weights({method!r})"):
+        warn_unconverged(*early, advice)
+    n_iter, converged = problems.progress(summary)
     return Evidence(
         problems.unpack(summary[:, VALUE]),
         KINDS[method],
@@ -151,5 +153,5 @@ def _exact(problems: Problems, alpha: Array, n_jobs: int | None) -> tuple[Array,
             )
         ns_per_problem = 2.0 * K * math.comb(most_draws + K, K)
     kernel, blocks = _kernels.weights_exact.integrate, problems.blocks(50.0, ns_per_problem)
-    summary, mean = problems.solve(kernel, blocks, n_jobs, alpha, most_draws)
+    summary, mean = problems.dense().solve(kernel, blocks, n_jobs, alpha, most_draws)
     return summary, match_moments(mean, summary[:, EXTRA])

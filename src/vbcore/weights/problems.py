@@ -11,7 +11,6 @@ from scipy import sparse
 from vbcore._blocks import map_blocks, row_blocks, sparse_row_blocks
 from vbcore._validation import check_memory, check_non_negative, checked_csr
 from vbcore.families.dirichlet import LARGEST, SMALLEST
-from vbcore.inference.driver import warn_unconverged
 
 Array = NDArray[np.float64]
 
@@ -132,15 +131,19 @@ class Problems:
             return np.ascontiguousarray(values)
         return values[0] if values.ndim > 1 else values.item()
 
-    def progress(self, summary: Array, label: str, advice: str) -> tuple[Any, Any]:
-        """``n_iter`` and ``converged`` for the result. Warns if a problem stopped early."""
+    def progress(self, summary: Array) -> tuple[Any, Any]:
+        """``n_iter`` and ``converged`` for the result."""
         n_iter, converged = summary[:, N_ITER].astype(np.int64), summary[:, CONVERGED] > 0
-        if np.count_nonzero(converged) < self.size:
-            first = int(np.argmin(converged))
-            if self.is_batch:
-                label += f", on problem {first} and {(~converged).sum() - 1} more,"
-            warn_unconverged(label, n_iter[first], advice)
         return self.unpack(n_iter), self.unpack(converged)
+
+    def stopped_early(self, summary: Array, label: str) -> tuple[str, int] | None:
+        """What to tell `warn_unconverged` of the first problem that stopped early, if one did."""
+        if not (n_early := self.size - np.count_nonzero(summary[:, CONVERGED])):
+            return None
+        first = int(summary[:, CONVERGED].argmin())
+        if self.is_batch:
+            label += f", on problem {first} and {n_early - 1} more,"
+        return label, int(summary[first, N_ITER])
 
 
 def read_problems(L: Any, sample_weight: Any, log: bool) -> Problems:
