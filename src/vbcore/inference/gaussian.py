@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import linalg
+from scipy.linalg import lapack
 
 from vbcore.inference.driver import Run
 from vbcore.inference.evidence import Evidence
@@ -31,8 +31,7 @@ class Gaussian:
 
     @classmethod
     def from_precision(cls, mean: Array, precision: Array) -> "Gaussian":
-        root = linalg.cholesky(precision)
-        return cls(mean, linalg.solve_triangular(root, np.eye(len(mean))))
+        return cls(mean, lapack.dtrtri(np.linalg.cholesky(precision).T)[0])
 
     @property
     def covariance(self) -> Array:

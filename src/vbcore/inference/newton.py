@@ -34,6 +34,7 @@ def newton(
     move: Callable[[Any, Array], Any] = np.add,
     longest: float = math.inf,
     rounding: float = 1e-12,
+    is_concave: bool = False,
     verbose: bool = False,
     label: str = "Newton",
 ) -> Run:
@@ -41,6 +42,9 @@ def newton(
 
     ``move(state, step)`` gives the next state, so the coordinates may be local ones. No entry of
     a step exceeds ``longest``. The run's ``extra`` is the :class:`Quadratic` at its state.
+
+    If ``is_concave`` says that the curvature is exact and positive, a last step whose gain is
+    within ``rounding * |value|`` is taken on trust, and ``extra`` dates from just before it.
     """
     tol = check_number(tol, "tol")
     with Progress(max_iter, verbose, label) as progress:
@@ -49,6 +53,10 @@ def newton(
         step, gap = newton_step(here.gradient, here.curvature)
         while gap > tol and progress.passes_left:
             noise = rounding * max(abs(here.value), 1.0)
+            if is_concave and gap <= noise:
+                progress.history[-1] += gap
+                state, gap = move(state, step), 0.0
+                break
             if (length := np.abs(step).max()) > longest:
                 step = step * (longest / length)
             with np.errstate(all="ignore"):
@@ -63,7 +71,7 @@ def newton(
                     gap = 0.0 if gap <= noise else gap
                     break
                 step = step / 2
-    return Run(state, float(here.value), gap <= tol, gap, np.array(progress.history), here)
+    return Run(state, float(progress.history[-1]), gap <= tol, gap, np.array(progress.history), here)
 
 
 def newton_step(gradient: Array, curvature: Array) -> tuple[Array, float]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -134,7 +135,10 @@ class Table:
 
     def total(self, work: Callable[[slice], Any], ns_per_row: float = 0.0) -> Any:
         """Add up ``work(rows)``. A row costs ``ns_per_row`` beyond its outer product."""
-        return sum_blocks(work, self.blocks(ns_per_row + self._product_ns), self.n_jobs)
+        ns_per_row += self._product_ns
+        if ns_per_row * len(self.X) < BLOCK_NS:
+            return work(slice(None))
+        return sum_blocks(work, self.blocks(ns_per_row), self.n_jobs)
 
     def moments(self, weights: Array) -> Array:
         """The weighted sum of the outer products of the rows."""
@@ -151,6 +155,6 @@ class Table:
         )
         return out
 
-    @property
+    @cached_property
     def _product_ns(self) -> float:
         return self.width * (0.5 + 0.03 * self.width)

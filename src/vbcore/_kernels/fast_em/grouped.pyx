@@ -67,37 +67,45 @@ def orthogonalise(
 
 
 cdef vdouble solve_groups(
-    const vdouble* summary, Py_ssize_t step, const double* gamma, Py_ssize_t p, Py_ssize_t width,
+    const vdouble* summary, Py_ssize_t step, const double* factor, Py_ssize_t p, Py_ssize_t width,
     vdouble* solved, vdouble* scaled, vdouble* work
 ) noexcept nogil:
-    """With V = L D L', set solved to L^-1 [R T] and scaled to D^-1 of that. Returns log |V|."""
-    cdef vdouble* factor = work + p
-    cdef vdouble total, multiplier, inverse, log_det = constant(0)
+    """With V = L D L', set solved to L^-1 [R T] and scaled to D^-1 of that. Returns log |V|.
+
+    L and D grow from the identity by one update for each column of Gamma's factor. Forming V
+    itself would let a huge variance in one direction swamp the digits of the others.
+    """
+    cdef vdouble* ldl = work + p
+    cdef vdouble total, left, gain, inverse, log_det = constant(0)
     cdef Py_ssize_t i, j, k
     for i in range(p * width):
         solved[i] = summary[i * step]
     for i in range(p):
-        for j in range(p):
-            total = constant(0)
-            for k in range(i, p):
-                total += solved[i * width + k] * constant(gamma[k * p + j])
-            work[j] = total
         for j in range(i + 1):
-            total = constant(i == j)
-            for k in range(j, p):
-                total += work[k] * solved[j * width + k]
-            factor[i * p + j] = total
+            ldl[i * p + j] = constant(i == j)
+    for k in range(p):
+        for i in range(p):
+            total = constant(0)
+            for j in range(i, p):
+                total += solved[i * width + j] * constant(factor[j * p + k])
+            work[i] = total
+        left = constant(1)
+        for j in range(p):
+            total = ldl[j * p + j] + left * work[j] * work[j]
+            inverse = left / total
+            gain, left = inverse * work[j], inverse * ldl[j * p + j]
+            ldl[j * p + j] = total
+            for i in range(j + 1, p):
+                work[i] -= work[j] * ldl[i * p + j]
+                ldl[i * p + j] += gain * work[i]
     for j in range(p):
-        log_det += vlog(factor[j * p + j])
-        inverse = constant(1) / factor[j * p + j]
+        log_det += vlog(ldl[j * p + j])
+        inverse = constant(1) / ldl[j * p + j]
         for k in range(width):
             scaled[j * width + k] = solved[j * width + k] * inverse
         for i in range(j + 1, p):
-            multiplier = factor[i * p + j] * inverse
-            for k in range(j + 1, i + 1):
-                factor[i * p + k] -= multiplier * factor[k * p + j]
             for k in range(width):
-                solved[i * width + k] -= multiplier * solved[j * width + k]
+                solved[i * width + k] -= ldl[i * p + j] * solved[j * width + k]
     return log_det
 
 
@@ -148,7 +156,7 @@ def criterion(
     const double[:, :, ::1] summaries,
     const double[:, ::1] within,
     const double[::1] counts,
-    const double[:, :, ::1] gammas,
+    const double[:, :, ::1] factors,
     double[::1] values,
     double[:, ::1] root,
     double[:, :, ::1] gradients=None,
@@ -156,9 +164,10 @@ def criterion(
 ):
     """Set values to -sum log |V| / 2 - counts @ log diag(root), where C = root root'.
 
-    With `gradients`, also fills those, and leaves in `details`, for the last Gamma and each
-    group: S = Z' V^-1 Z; N = F' diag(counts) F; and F = root^-1 U' V^-1 Z. The number of groups
-    is a multiple of 4.
+    Each Gamma is factor factor'. With `gradients`, also fills those, which are in Gamma, and
+    leaves in `details`, for the last Gamma and each group:
+    S = Z' V^-1 Z; N = F' diag(counts) F; and F = root^-1 U' V^-1 Z.
+    The number of groups is a multiple of 4.
     """
     cdef Py_ssize_t p = summaries.shape[0], width = summaries.shape[1], m = width - p
     cdef Py_ssize_t a, b, group, draw, step = summaries.shape[2] * 8 // VECTOR_BYTES
@@ -172,13 +181,13 @@ def criterion(
     cdef vdouble* detail = <vdouble*>&details[0, 0, 0] if wants_slopes else NULL
     cdef vdouble log_det, total
     with nogil:
-        for draw in range(gammas.shape[0]):
+        for draw in range(factors.shape[0]):
             log_det = constant(0)
             for a in range(m * m):
                 cross[a] = constant(0)
             for group in range(step):
                 log_det += solve_groups(
-                    summary + group, step, &gammas[draw, 0, 0], p, width, solved, scaled, work
+                    summary + group, step, &factors[draw, 0, 0], p, width, solved, scaled, work
                 )
                 for a in range(m):
                     for b in range(a + 1):

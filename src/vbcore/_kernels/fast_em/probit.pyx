@@ -7,7 +7,7 @@ from libc.math cimport ceil, sqrt
 from simd cimport get, if_less, lanes, vdouble, vmax, vmin
 from tiles cimport (
     TILE, add_moments, allocate, combine, constant, count_tiles, dot, load_column, load_tile,
-    mirror, stride,
+    mirror, next_rows, stride,
 )
 from vecmath cimport horner, vexp, vlog_normal
 
@@ -93,6 +93,15 @@ cdef void averaged_link(
                 results[j * stride() + i] += mass * work[(j + 1) * stride() + i]
 
 
+cdef inline void load_signs(
+    const signed char[::1] signs, Py_ssize_t first, vdouble* column
+) noexcept nogil:
+    cdef const signed char* source = &signs[first]
+    cdef Py_ssize_t i
+    for i in range(min(signs.shape[0] - first, <Py_ssize_t>TILE)):
+        (<double*>column)[i] = source[i]
+
+
 cdef inline void margins(
     const vdouble* tile, const double* beta, Py_ssize_t width, const vdouble* sign,
     Py_ssize_t length, vdouble* out
@@ -107,7 +116,7 @@ def expand(
     const double[:, :] X,
     const double[:, ::1] frame,
     const double[::1] weights,
-    const double[::1] signs,
+    const signed char[::1] signs,
     const double[::1] beta,
     const double[::1] variances,
     bint with_curvature,
@@ -136,7 +145,7 @@ def expand(
             first = index * TILE
             length = load_tile(X, frame, first, tile)
             load_column(weights, first, weight)
-            load_column(signs, first, sign)
+            load_signs(signs, first, sign)
             margins(tile, &beta[0], width, sign, length, u)
             if is_averaged:
                 load_column(variances, first, variance)
@@ -150,7 +159,7 @@ def expand(
             for j in range(width):
                 gradient[j] += dot(tile + j * stride(), slope, length)
             if with_curvature:
-                add_moments(tile, bend, width, length, &curvature[0, 0])
+                add_moments(tile, bend, width, length, &curvature[0, 0], next_rows(X, first))
         mirror(curvature)
     return total, gradient_array, curvature_array
 
@@ -159,7 +168,7 @@ def log_likelihoods(
     const double[:, :] X,
     const double[:, ::1] frame,
     const double[::1] weights,
-    const double[::1] signs,
+    const signed char[::1] signs,
     const double[:, ::1] betas,
 ):
     """The log likelihood at each row of betas."""
@@ -177,7 +186,7 @@ def log_likelihoods(
             first = index * TILE
             length = load_tile(X, frame, first, tile)
             load_column(weights, first, weight)
-            load_column(signs, first, sign)
+            load_signs(signs, first, sign)
             for draw in range(betas.shape[0]):
                 margins(tile, &betas[draw, 0], width, sign, length, u)
                 link(u, length, value, value + stride(), value + 2 * stride())

@@ -109,8 +109,8 @@ def expand(
             for i in range(length):
                 feature[i] = shrink[i] * (constant(p) - d[i])
                 shrink[i] *= weight[i]
-            add_moments(tile, shrink, p + 1, length, &moments[0, 0])
-            add_moments(features, weight, n_features, length, &products[0, 0])
+            add_moments(tile, shrink, p + 1, length, &moments[0, 0], NULL)
+            add_moments(features, weight, n_features, length, &products[0, 0], NULL)
         mirror(moments)
         mirror(products)
     return (totals[0], totals[1], totals[2]), moments_array, products_array

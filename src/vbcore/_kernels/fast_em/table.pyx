@@ -4,8 +4,8 @@ import numpy as np
 
 from simd cimport vdouble
 from tiles cimport (
-    TILE, add_moments, allocate, count_tiles, load_column, load_tile, mirror, store_column, stride,
-    whiten,
+    TILE, add_moments, allocate, count_tiles, load_column, load_tile, mirror, next_rows,
+    store_column, stride, whiten,
 )
 
 
@@ -22,7 +22,7 @@ def moments(const double[:, :] X, const double[:, ::1] frame, const double[::1] 
             first = index * TILE
             length = load_tile(X, frame, first, tile)
             load_column(weights, first, weight)
-            add_moments(tile, weight, width, length, &total[0, 0])
+            add_moments(tile, weight, width, length, &total[0, 0], next_rows(X, first))
         mirror(total)
     return result
 

@@ -3,7 +3,10 @@
 
 from libc.math cimport sqrt
 
-from simd cimport VECTOR_BYTES, splat, vdouble, vsum
+from simd cimport MAX_LANES, VECTOR_BYTES, splat, transpose, vdouble, vsum
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address, int is_write, int locality)
 
 cdef enum:
     # With a few dozen columns, a tile fits in the first cache. Not a power of two, or the
@@ -63,20 +66,49 @@ cdef inline Py_ssize_t load_tile(
 ) noexcept nogil:
     """Load 1 and (X - frame[0]) * frame[1]. Returns the length in vectors."""
     cdef Py_ssize_t i, j, n = min(X.shape[0] - first, <Py_ssize_t>TILE)
-    cdef Py_ssize_t step = X.strides[0] // 8
+    cdef Py_ssize_t step = X.strides[0] // 8, n_loaded = 0
     cdef double centre, factor
     cdef const double* source
     cdef double* out = <double*>tile
     for i in range(TILE):
         out[i] = i < n
-    for j in range(X.shape[1]):
+    if n == TILE and X.strides[1] == 8:
+        n_loaded = load_squares(&X[first, 0], step, frame, tile + stride())
+    for j in range(n_loaded, X.shape[1]):
         source, centre, factor = &X[first, j], frame[0, j], frame[1, j]
-        out += TILE
+        out = <double*>(tile + (j + 1) * stride())
         for i in range(n):
             out[i] = (source[i * step] - centre) * factor
         for i in range(n, TILE):
             out[i] = 0
     return padded(n)
+
+
+cdef inline Py_ssize_t load_squares(
+    const double* rows, Py_ssize_t step, const double[:, ::1] frame, vdouble* out
+) noexcept nogil:
+    """Load a whole tile from contiguous rows, a square at a time. Returns the columns done."""
+    cdef Py_ssize_t i, j, k, block, side = VECTOR_BYTES // 8, n_blocks = frame.shape[1] // side
+    cdef vdouble[MAX_LANES] square
+    cdef const vdouble* centre = <const vdouble*>&frame[0, 0]
+    cdef const vdouble* factor = <const vdouble*>&frame[1, 0]
+    for i in range(stride()):
+        for block in range(n_blocks):
+            j = block * side
+            for k in range(side):
+                square[k] = (<const vdouble*>(rows + (i * side + k) * step + j))[0] - centre[block]
+                square[k] *= factor[block]
+            transpose(&square[0])
+            for k in range(side):
+                out[(j + k) * stride() + i] = square[k]
+    return n_blocks * side
+
+
+cdef inline const vdouble* next_rows(const double[:, :] X, Py_ssize_t first) noexcept nogil:
+    """Where the next tile's rows lie, if they are one stretch of memory; otherwise NULL."""
+    if X.shape[1] and X.strides[0] == 8 * X.shape[1] and first + 2 * TILE <= X.shape[0]:
+        return <const vdouble*>&X[first + TILE, 0]
+    return NULL
 
 
 cdef inline void combine(
@@ -131,11 +163,13 @@ cdef inline double dot(const vdouble* x, const vdouble* y, Py_ssize_t length) no
 
 
 cdef inline void add_moments(
-    vdouble* tile, vdouble* weights, Py_ssize_t n_columns, Py_ssize_t length, double* out
+    vdouble* tile, vdouble* weights, Py_ssize_t n_columns, Py_ssize_t length, double* out,
+    const vdouble* upcoming
 ) noexcept nogil:
     """Add the weighted products of columns to the lower triangle of `out`.
 
-    The weights may not be negative. Both they and the tile are overwritten.
+    The weights may not be negative. Both they and the tile are overwritten. Meanwhile the
+    `upcoming` rows, if not NULL, are fetched from memory.
     """
     cdef Py_ssize_t i, j, k
     cdef double* roots = <double*>weights
@@ -146,27 +180,32 @@ cdef inline void add_moments(
             tile[j * stride() + i] *= weights[i]
 
     # The short rows at the top of the triangle go singly, and the rest in squares of 3 by 3.
-    cdef Py_ssize_t odd = n_columns % 3
+    cdef Py_ssize_t odd = n_columns % 3, n_fetched = 0
+    cdef const vdouble* fetch
     for j in range(odd):
         for k in range(j + 1):
             out[j * n_columns + k] += dot(tile + j * stride(), tile + k * stride(), length)
     for j in range(odd, n_columns, 3):
         for k in range(0, j + 1, 3):
+            fetch = upcoming + n_fetched * stride() if upcoming else tile
+            n_fetched = min(n_fetched + 1, n_columns - 2)
             add_square(tile + j * stride(), tile + k * stride(), length, n_columns,
-                       out + j * n_columns + k)
+                       out + j * n_columns + k, fetch)
         for k in range(j + 3 - odd, j + 3):
             for i in range(k, j + 3):
                 out[i * n_columns + k] += dot(tile + i * stride(), tile + k * stride(), length)
 
 
 cdef inline void add_square(
-    const vdouble* left, const vdouble* right, Py_ssize_t length, Py_ssize_t width, double* out
+    const vdouble* left, const vdouble* right, Py_ssize_t length, Py_ssize_t width, double* out,
+    const vdouble* fetch
 ) noexcept nogil:
     cdef vdouble[9] totals
     cdef Py_ssize_t i, j, k
     for j in range(9):
         totals[j] = constant(0)
     for i in range(length):
+        prefetch(fetch + i, 0, 2)
         for j in range(3):
             for k in range(3):
                 totals[3 * j + k] += left[j * stride() + i] * right[k * stride() + i]

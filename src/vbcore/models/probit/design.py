@@ -16,14 +16,15 @@ Array = NDArray[np.float64]
 
 #: The prior sd of a standardised coefficient, where a prior is needed and none is set.
 DEFAULT_PRIOR_SCALE = 2.5
-_LINK_NS = 4.0
+_LINK_NS = 7.0
+_LABEL_TYPES = (str, int, np.integer, np.bool_)
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
     table: Table
     #: 1 for the second class and -1 for the first.
-    signs: Array
+    signs: NDArray[np.int8]
     #: The columns of the table that have a coefficient. Column 0 is the intercept.
     active: NDArray[np.intp]
     #: The weighted cross-products of those columns.
@@ -32,7 +33,7 @@ class Design:
     precision: Array
 
     @classmethod
-    def standardised(cls, table: Table, signs: Array, fit_intercept: bool) -> "Design":
+    def standardised(cls, table: Table, signs: NDArray[np.int8], fit_intercept: bool) -> "Design":
         """Columns of unit variance or, with no intercept, of unit mean square."""
         X = table.X
         # Measured from one of its own values, a constant column is exactly 0.
@@ -84,7 +85,7 @@ class Design:
     def expand(
         self, beta: Array, variances: Array | None = None, *, with_curvature: bool = True
     ) -> Quadratic:
-        """The log likelihood less the prior's penalty; ``extra`` is the log likelihood alone.
+        """The log likelihood less the prior's penalty.
 
         With ``variances``, the likelihood is averaged over noise in each linear predictor.
         """
@@ -99,7 +100,7 @@ class Design:
             gradient, curvature = gradient[self.active], curvature[self.active][:, self.active]
         pull = self.precision * beta
         curvature.flat[:: len(beta) + 1] += self.precision
-        return Quadratic(value - float(pull @ beta) / 2, gradient - pull, curvature, value)
+        return Quadratic(value - float(pull @ beta) / 2, gradient - pull, curvature)
 
     def log_joints(self, betas: Array) -> Array:
         """The log of likelihood times prior, at each row of ``betas``."""
@@ -114,7 +115,7 @@ class Design:
     def log_prior_peak(self) -> float:
         return float(np.log(self.precision / (2 * np.pi)).sum()) / 2
 
-    def _part(self, rows: slice) -> tuple[Array, Array, Array, Array]:
+    def _part(self, rows: slice) -> tuple[NDArray[Any], ...]:
         table = self.table
         return table.X[rows], table.frame, table.weights[rows], self.signs[rows]
 
@@ -130,13 +131,14 @@ def read_labels(y: Any, n_rows: int) -> NDArray[Any]:
     if y.dtype.kind == "f":
         check_finite(y, "y")
     elif y.dtype.kind == "O":
-        for row, label in enumerate(y):
-            if not isinstance(label, str | int | np.integer | np.bool_):
-                raise ValueError(f"Unknown label type: y holds {label!r} at row {row}.")
+        odd = {kind for kind in set(map(type, y)) if not issubclass(kind, _LABEL_TYPES)}
+        if odd:
+            row = next(row for row, label in enumerate(y) if type(label) in odd)
+            raise ValueError(f"Unknown label type: y holds {y[row]!r} at row {row}.")
     return y
 
 
-def split_classes(y: NDArray[Any]) -> tuple[NDArray[Any], Array]:
+def split_classes(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int8]]:
     """The one or two classes in sorted order, and each row's sign: 1 for the last class."""
     differs = y != y[0]
     other = y[differs.argmax()]
@@ -151,6 +153,6 @@ def split_classes(y: NDArray[Any]) -> tuple[NDArray[Any], Array]:
             f"row {row} holds {y[row]}, after {y[0]} and {other}."
         )
     if other == y[0]:
-        return y[:1].copy(), np.full(len(y), 1.0 if other else -1.0)
+        return y[:1].copy(), np.full(len(y), 1 if other else -1, dtype=np.int8)
     is_last = is_other if other > y[0] else ~is_other
-    return np.array(sorted([y[0], other]), dtype=y.dtype), is_last * 2.0 - 1
+    return np.array(sorted([y[0], other]), dtype=y.dtype), is_last.view(np.int8) * np.int8(2) - np.int8(1)

@@ -14,7 +14,7 @@ from vbcore._blocks import serial_blas
 from vbcore._validation import check_sample_weight
 from vbcore.inference.driver import Run, warn_unconverged
 from vbcore.inference.evidence import Evidence
-from vbcore.inference.gaussian import laplace_at
+from vbcore.inference.gaussian import Gaussian
 from vbcore.inference.importance import DEFAULT_DRAWS
 from vbcore.models._estimator import EVIDENCE_ADVICE, FastEMEstimator
 from vbcore.models._summary import Summary, coefficient_summary
@@ -124,7 +124,7 @@ class Probit(ClassifierMixin, FastEMEstimator):
             design, run, separating = self._maximise(whole, options)
             self._keep_coefficients(design, run)
         self._record(run)
-        self.log_likelihood_ = float(run.extra.extra)
+        self.log_likelihood_ += float(design.precision @ run.state**2) / 2
         self.classes_ = classes
         self.separated_ = separating is not None
         if self.collinear_.any():
@@ -171,8 +171,9 @@ class Probit(ClassifierMixin, FastEMEstimator):
         """Carry the fit back to the data's own units."""
         self.centre_, inverse_scale = design.table.frame
         units = np.concatenate([[1.0], inverse_scale])
+        posterior = Gaussian.from_precision(run.state, run.extra.curvature)
         beta = design.widened(run.state) * units
-        factor = (design.widened(laplace_at(run, run.extra.curvature).posterior.factor.T) * units).T
+        factor = (design.widened(posterior.factor.T) * units).T
         self.predictive_factor_ = factor.copy() if design.precision.any() else None
         beta[0] -= self.centre_ @ beta[1:]
         factor[0] -= self.centre_ @ factor[1:]

@@ -27,12 +27,12 @@ def integrate(design: Design, method: str, sampling: dict[str, Any], **limits: A
         # The bound is Gaussian too, and touches at the mode, but bends as if nothing were hidden.
         hidden = laplace_at(mode, design.gram + np.diag(design.precision))
         return replace(hidden, kind="lower_bound", method=method)
-    laplace = laplace_at(mode, mode.extra.curvature)
     if method == "laplace":
-        return laplace
-    if method == "sampling":
-        return importance_sample(design.log_joints, laplace.posterior, **sampling)
-    return _direct(design, mode.state, mode.extra.curvature, **limits)
+        return laplace_at(mode, mode.extra.curvature)
+    direct = _direct(design, mode.state, mode.extra.curvature, **limits)
+    if method == "direct":
+        return direct
+    return importance_sample(design.log_joints, direct.posterior, **sampling)
 
 
 class _Trial(NamedTuple):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from vbcore.inference.driver import Run, Step, climb
-from vbcore.inference.newton import newton
+from vbcore.inference.newton import newton, newton_step
 from vbcore.models.probit.design import Design
 
 Array = NDArray[np.float64]
@@ -20,7 +20,7 @@ _THINNING = 17
 
 def fit_newton(design: Design, **options: Any) -> Run:
     """The run's ``extra`` is the expansion at its end."""
-    return newton(design.expand, _start(design), **options)
+    return newton(design.expand, _start(design), is_concave=True, **options)
 
 
 def _start(design: Design) -> Array:
@@ -37,7 +37,9 @@ def _start(design: Design) -> Array:
         signs=design.signs[::_THINNING].copy(),
         precision=design.precision / _THINNING + weight / 4,
     )
-    return newton(sample.expand, _start(sample), tol=weight / 4, max_iter=20).state
+    # The sample's own error costs far more than this tolerance.
+    run = newton(sample.expand, _start(sample), tol=weight * n_coefficients, max_iter=20)
+    return run.state + newton_step(run.extra.gradient, run.extra.curvature)[0]
 
 
 def fit_em(design: Design, *, expanded: bool, **options: Any) -> Run:

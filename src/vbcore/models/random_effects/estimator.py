@@ -67,8 +67,8 @@ class RandomEffects(RegressorMixin, FastEMEstimator):
     intercept_, intercept_std_error_ : float
     coef_covariance_ : ndarray of shape (n_features + 1, n_features + 1)
         Of the intercept and then the coefficients, given the fitted variances.
-    covariance_ : ndarray of shape (n_effects, n_effects)
-        Of the random effects.
+    covariance_, covariance_factor_ : ndarray of shape (n_effects, n_effects)
+        The covariance of the random effects, and a matrix F such that it is ``F @ F.T``.
     noise_variance_ : float
     singular_ : bool
         True if ``covariance_`` is on the boundary: a variance is 0, or a correlation is perfect.
@@ -181,6 +181,7 @@ class RandomEffects(RegressorMixin, FastEMEstimator):
         self.collinear_ = np.isnan(errors[1:])
 
         factor = grouped.z_basis @ axes.factor
+        self.covariance_factor_ = math.sqrt(variance) * factor
         self.covariance_ = variance * (factor @ factor.T)
         self.singular_ = bool((axes.sds == 0).any())
         gain = factor @ axes.factor.T
@@ -254,9 +255,8 @@ class RandomEffects(RegressorMixin, FastEMEstimator):
         residuals = data.y - self._fixed_part(data.X)
         with serial_blas():
             grouped = summarise(data.X[:, :0], residuals, data.Z, data.codes, False, self.n_jobs)
-            z_root = inverse(grouped.z_basis)
-            gamma = z_root @ self._fitted_array("covariance_", p, p) @ z_root.T / variance
-            point = grouped.criterion(0, 0).at(gamma)
+            factor = self._fitted_array("covariance_factor_", p, p) / math.sqrt(variance)
+            point = grouped.criterion(0, 0).at(inverse(grouped.z_basis) @ factor)
         squares = (point.root[0, 0] / grouped.basis[0, 0]) ** 2
         deviance = n * math.log(2 * math.pi * variance) + squares / variance - 2 * point.value
         n_fixed = np.count_nonzero(~self.collinear_) + bool(self.fit_intercept)

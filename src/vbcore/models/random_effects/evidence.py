@@ -24,6 +24,8 @@ Array = NDArray[np.float64]
 #: By the number of effects, the Gauss-Hermite nodes an axis: to fit the bound, and to evaluate it.
 _NODES = {1: (32, 96), 2: (7, 17)}
 _FITTING_DRAWS = 1000
+#: Of reversed EM, where it only finds a start for another method.
+_STARTING_PASSES = 100
 _KINDS: dict[str, Kind] = {"laplace": "approximation", "sampling": "estimate", "exact": "exact"}
 
 
@@ -59,14 +61,15 @@ def integrate(
     z_root = inverse(grouped.z_basis)
     default = InverseWishart(p + 1, np.diag(0.25 / np.square(z_root).sum(axis=0)))
     prior = InverseWishart.prior(settings.df, settings.scale, default).mapped(z_root)
-    run = _reverse_em(criterion, prior, grouped.n_groups, start, **limits)
+    passes = limits["max_iter"] if method == "reverse_em" else _STARTING_PASSES
+    run = _reverse_em(criterion, prior, grouped.n_groups, start, tol=limits["tol"], max_iter=passes)
     if method == "reverse_em":
         df = prior.df + grouped.n_groups
-        posterior = InverseWishart(df, df * run.state).mapped(grouped.z_basis)
+        posterior = InverseWishart(df, df * np.eye(p)).mapped(grouped.z_basis @ run.state)
         value, converged = float(run.objective + constant), run.converged
         return Evidence(value, "lower_bound", method, None, posterior, None, run.n_iter, converged)
 
-    joint = _Joint(criterion, prior, np.linalg.cholesky(run.state), n_jobs)
+    joint = _Joint(criterion, prior, run.state, n_jobs)
     found = laplace(joint.at, np.zeros(p * (p + 1) // 2), **limits)
     if method == "sampling":
         found = importance_sample(joint.values, found.posterior, **sampling)
@@ -105,24 +108,26 @@ def _conditional(grouped: Grouped, settings: Settings) -> tuple[Criterion, float
     constant = np.log(root.diagonal()).sum() - n / 2 * math.log(2 * math.pi)
     constant += power * math.log(2 * unit**2) + math.lgamma(power)
     constant += shape * math.log(scale) - math.lgamma(shape)
-    return grouped.criterion(1, 2 * power, ridge), constant
+    criterion = grouped.criterion(1, 2 * power, ridge)
+    return criterion, constant + criterion.offset
 
 
 def _reverse_em(
     criterion: Criterion, prior: InverseWishart, n_groups: int, start: Array, **limits: Any
 ) -> Run:
-    """Hide the group effects. The state is the inverse of the mean of Gamma's inverse."""
+    """Hide the group effects. The state is the Cholesky factor of Gamma's harmonic mean."""
     df = prior.df + n_groups
-    spread = prior.spread_terms(n_groups, df)[0]
+    spread, prior_root = prior.spread_terms(n_groups, df)[0], np.linalg.cholesky(prior.scale)
 
-    def step(gamma: Array) -> Step:
-        log_det = 2 * np.log(np.linalg.cholesky(gamma).diagonal()).sum()
-        point = criterion.at(gamma)
-        penalty = prior.df * log_det + np.trace(np.linalg.solve(gamma, prior.scale))
-        scale = prior.scale + n_groups * gamma + 2 * gamma @ point.gradient @ gamma
-        return Step(point.value + spread - penalty / 2, (scale + scale.T) / (2 * df))
+    def step(factor: Array) -> Step:
+        point, whitened = criterion.at(factor), inverse(factor.T).T @ prior_root
+        penalty = prior.df * np.log(factor.diagonal()).sum() + np.square(whitened).sum() / 2
+        # The next scale, in units of this Gamma.
+        scale = whitened @ whitened.T + 2 * factor.T @ point.gradient @ factor
+        scale += n_groups * np.eye(len(factor))
+        return Step(point.value + spread - penalty, factor @ np.linalg.cholesky(scale / df))
 
-    return climb(step, start, rounding=1e-9, label="reverse EM", **limits)
+    return climb(step, start, label="reverse EM", **limits)
 
 
 class _Joint:
@@ -133,9 +138,9 @@ class _Joint:
     ) -> None:
         self._criterion, self._base, self._n_jobs = criterion, base, n_jobs
         self.p = len(base)
-        prior = prior.mapped(inverse(base.T).T)
-        self._prior_root = np.linalg.cholesky(prior.scale)
+        self._prior_root = inverse(base.T).T @ np.linalg.cholesky(prior.scale)
         self._constant = prior.log_constant + self.p * math.log(2)
+        self._constant -= prior.df * np.log(base.diagonal()).sum()
         self._powers = -prior.df - np.arange(self.p)
         self._rows, self._columns = np.tril_indices(self.p)
         self._is_diagonal = self._rows == self._columns
@@ -147,7 +152,7 @@ class _Joint:
         L = np.zeros((len(x), self.p, self.p))
         L[:, self._rows, self._columns] = entries
         factors, inverses = self._base @ L, _lower_inverses(L)
-        values, by_gamma = self._criterion.batch(factors @ factors.mT, self._n_jobs, slopes)
+        values, by_gamma = self._criterion.batch(factors, self._n_jobs, slopes)
         whitened = inverses @ self._prior_root
         values += self._constant + logs @ self._powers - np.square(whitened).sum(axis=(1, 2)) / 2
         if not slopes:

@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 from vbcore.inference.driver import Run, Step, climb
 from vbcore.inference.newton import Quadratic, newton
-from vbcore.models.random_effects.grouped import Criterion, Grouped, Point, inverse
+from vbcore.models.random_effects.grouped import NO_NOISE, Criterion, Grouped, Point, inverse
 
 Array = NDArray[np.float64]
 
 #: A variance is tried at 0 if it is below this share of a typical group's sampling variance.
 _NEARLY_ZERO = 1e-3
+#: Effects this many times larger than the noise mean that the noise is vanishing.
+_LARGEST_SD = 1e8
 
 
 class Axes(NamedTuple):
@@ -26,30 +29,28 @@ class Axes(NamedTuple):
     sds: Array
 
     @classmethod
-    def of(cls, gamma: Array) -> "Axes":
-        values, vectors = np.linalg.eigh(gamma)
-        return cls(vectors[:, ::-1], np.sqrt(np.maximum(values[::-1], 0)))
+    def of(cls, factor: Array) -> "Axes":
+        directions, sds, *_ = lapack.dgesvd(factor)
+        if sds[0] > _LARGEST_SD:
+            raise ValueError(NO_NOISE)
+        return cls(directions, sds)
 
     @property
     def factor(self) -> Array:
         return self.directions * self.sds
-
-    @property
-    def gamma(self) -> Array:
-        return self.factor @ self.factor.T
 
 
 def maximise(
     grouped: Grouped, criterion: Criterion, start: Array, method: str, **options: Any
 ) -> Run:
     """The run's state is an `Axes`, and its ``extra`` the `Point` there."""
-    # A huge variance in one direction swamps the digits of the others.
-    options["rounding"] = 1e-12 * max(grouped.n_rows, start[0, 0] * grouped.n_rows / 1e3)
-    options["rounding"] /= max(abs(criterion.at(start).value), 1.0)
     if method == "auto":
         run = _newton(grouped, criterion, start, **options)
     else:
-        run = _em(grouped, criterion, start, method == "fast_em", **options)
+        try:
+            run = _em(grouped, criterion, start, method == "fast_em", **options)
+        except np.linalg.LinAlgError:
+            raise ValueError(NO_NOISE) from None
     return _snapped(grouped, criterion, run)
 
 
@@ -61,7 +62,7 @@ def _snapped(grouped: Grouped, criterion: Criterion, run: Run) -> Run:
     if not (is_zero := is_tiny & (slopes < 0)).any():
         return run
     snapped = Axes(axes.directions, np.where(is_zero, 0, axes.sds))
-    point = criterion.at(snapped.gamma)
+    point = criterion.at(snapped.factor)
     if point.value < run.objective - 1e-13 * grouped.n_rows:
         return run
     history = np.append(run.history[:-1], point.value)
@@ -81,7 +82,7 @@ def _newton(grouped: Grouped, criterion: Criterion, start: Array, **options: Any
         return axes.directions * np.sqrt(axes.sds**2 + sampling_variance)
 
     def expand(axes: Axes) -> Quadratic:
-        point, unit = criterion.at(axes.gamma), units(axes)
+        point, unit = criterion.at(axes.factor), units(axes)
         changes = unit.T[rows, :, None] * axes.factor.T[columns, None, :]
         changes = (changes + changes.transpose(0, 2, 1)).reshape(len(rows), -1)
         gradient = changes @ point.gradient.ravel()
@@ -96,7 +97,7 @@ def _newton(grouped: Grouped, criterion: Criterion, start: Array, **options: Any
     def move(axes: Axes, step: Array) -> Axes:
         change = np.zeros((p, p))
         change[rows, columns] = step
-        return Axes(*np.linalg.svd(axes.factor + units(axes) @ change)[:2])
+        return Axes.of(axes.factor + units(axes) @ change)
 
     run = newton(expand, Axes.of(start), move=move, longest=0.7, **options)
     return replace(run, extra=run.extra.extra)
@@ -128,7 +129,7 @@ def _em(
     zz, zu = np.einsum("iag,ibg->abg", R, R), np.einsum("iag,ikg->akg", R, T)
 
     def step(axes: Axes) -> Step:
-        point, A = criterion.at(axes.gamma), axes.factor
+        point, A = criterion.at(axes.factor), axes.factor
         whitening = inverse(point.root.T)
         second = np.tensordot(A, A.T @ (point.spread - point.information), (0, 0))
         second += np.eye(p)[:, :, None]
@@ -139,7 +140,7 @@ def _em(
         squares = np.square(grouped.total_root @ whitening).sum(axis=0) @ criterion.counts
         noise = (squares + entries @ (normal @ entries - 2 * cross)) / grouped.n_rows
         A = entries.reshape(p, p)
-        gamma = A @ second[:, :, : grouped.n_groups].mean(axis=2) @ A.T / noise
-        return Step(point.value, Axes.of(gamma), extra=point)
+        factor = A @ np.linalg.cholesky(second[:, :, : grouped.n_groups].mean(axis=2) / noise)
+        return Step(point.value, Axes.of(factor), extra=point)
 
     return climb(step, Axes.of(start), accelerate=False, **options)

@@ -20,6 +20,10 @@ from vbcore.models._table import independent_columns
 
 Array = NDArray[np.float64]
 
+NO_NOISE = (
+    "X and the group effects determine y exactly, so the noise variance falls to 0 and the "
+    "likelihood has no maximum. Are there too few rows a group for the columns of Z?"
+)
 _QR_ROWS = 4096
 
 
@@ -46,31 +50,34 @@ class Criterion:
     summaries: Array
     within: Array
     counts: Array
+    #: Subtracted from every value, since searches judge rounding error by a value's size.
+    offset: float
 
-    def at(self, gamma: Array) -> Point:
-        values, gradients, root, details = self._run(gamma[None], True)
-        p = len(gamma)
+    def at(self, factor: Array) -> Point:
+        """At ``Gamma = factor @ factor.T``."""
+        values, gradients, root, details = self._run(factor[None], True)
+        p = len(factor)
         return Point(
             values[0], gradients[0], root, details[:p], details[p : 2 * p], details[2 * p :]
         )
 
-    def batch(self, gammas: Array, n_jobs: int | None, slopes: bool) -> tuple[Array, Array]:
-        """The value at each Gamma and, if asked, the gradient."""
-        blocks = row_blocks(len(gammas), 3.0 * self.summaries.size)
-        parts = map_blocks(lambda rows: self._run(gammas[rows], slopes)[:2], blocks, n_jobs)
+    def batch(self, factors: Array, n_jobs: int | None, slopes: bool) -> tuple[Array, Array]:
+        """The value for each factor and, if asked, the gradient."""
+        blocks = row_blocks(len(factors), 3.0 * self.summaries.size)
+        parts = map_blocks(lambda rows: self._run(factors[rows], slopes)[:2], blocks, n_jobs)
         values, gradients = map(np.concatenate, zip(*parts, strict=True))
         return values, gradients
 
-    def _run(self, gammas: Array, slopes: bool) -> tuple[Array, Array, Array, Array]:
+    def _run(self, factors: Array, slopes: bool) -> tuple[Array, Array, Array, Array]:
         p, width, n_groups = self.summaries.shape
-        gammas = np.ascontiguousarray(gammas)
-        values, gradients, root = np.empty(len(gammas)), np.zeros_like(gammas), 0 * self.within
+        factors = np.ascontiguousarray(factors)
+        values, gradients, root = np.empty(len(factors)), np.zeros_like(factors), 0 * self.within
         details = np.empty((p + width, p, n_groups * slopes))
         wanted = (gradients, details) if slopes else ()
         _kernels.grouped.criterion(
-            self.summaries, self.within, self.counts, gammas, values, root, *wanted
+            self.summaries, self.within, self.counts, factors, values, root, *wanted
         )
-        return values, gradients, root, details
+        return values - self.offset, gradients, root, details
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,14 +117,15 @@ class Grouped:
         """With these counts for each predictor and for the response, and ``ridge`` added to C."""
         counts = np.full(len(self.basis), float(fixed))
         counts[-1] = response
-        return Criterion(self.summaries, self.within_root.T @ self.within_root + ridge, counts)
+        within = self.within_root.T @ self.within_root + ridge
+        return Criterion(self.summaries, within, counts, response)
 
     def likelihood(self, reml: bool) -> tuple[Criterion, float]:
         """The profiled log likelihood, as a criterion and the constant to add to it."""
         df = self.n_rows - reml * self.n_fixed
         criterion = self.criterion(reml, df)
         units = float(criterion.counts @ np.log(self.basis.diagonal()))
-        return criterion, units - df / 2 * (math.log(2 * math.pi / df) + 1)
+        return criterion, criterion.offset + units - df / 2 * (math.log(2 * math.pi / df) + 1)
 
     def rebased(self, change: Array) -> "Grouped":
         """With the working U multiplied by an upper triangle."""
@@ -203,17 +211,14 @@ def summarise(
 
 
 def conditioned(grouped: Grouped) -> tuple[Grouped, Array]:
-    """A first guess at Gamma, and the data in the basis that makes C the identity there."""
+    """A first guess at Gamma's factor, and the data in the basis that makes C the identity there."""
     p, (within, plain) = grouped.n_effects, grouped.residual_variances()
     if within is not None and within < 1e-14 * plain:
-        raise ValueError(
-            "X and the group effects determine y exactly, so the residual variance is 0 "
-            "and the likelihood has no maximum."
-        )
+        raise ValueError(NO_NOISE)
     ratio = 1.0 if within is None else plain / within - 1
-    gamma = np.eye(p) * max(ratio / p, 0.1 * grouped.n_groups / grouped.n_rows)
-    root = grouped.criterion(0, 1).at(gamma).root
-    return grouped.rebased(inverse(root.T)), gamma
+    factor = np.eye(p) * math.sqrt(max(ratio / p, 0.1 * grouped.n_groups / grouped.n_rows))
+    root = grouped.criterion(0, 1).at(factor).root
+    return grouped.rebased(inverse(root.T)), factor
 
 
 def triangle(columns: Array, n_jobs: int | None) -> Array:

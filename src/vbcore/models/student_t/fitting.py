@@ -37,7 +37,7 @@ def maximise(table: Table, eta: float | None, method: str, **options: Any) -> Ru
     """The run's state is a `Fit`. Raises CollapseError if the likelihood has no maximum."""
     start = _start(table, _FIRST_ETA if eta is None else eta)
     # Whitening nearly collinear columns loses digits.
-    rounding = 1e-13 * max(10.0, np.abs(_whitening(*start[:2])).max())
+    rounding = max(1e-12, 1e-30 * np.abs(_whitening(*start[:2])[:, 1:]).max() ** 4)
     if method == "auto" and _suits_newton(table):
         return _newton(table, start, eta is None, rounding=rounding, **options)
     options = {**options, "rounding": rounding, "accelerate": method == "auto"}
