@@ -71,7 +71,9 @@ def newton(
                     gap = 0.0 if gap <= noise else gap
                     break
                 step = step / 2
-    return Run(state, float(progress.history[-1]), gap <= tol, gap, np.array(progress.history), here)
+    return Run(
+        state, float(progress.history[-1]), gap <= tol, gap, np.array(progress.history), here
+    )
 
 
 def newton_step(gradient: Array, curvature: Array) -> tuple[Array, float]:

@@ -11,7 +11,7 @@ from libc.math cimport exp, expm1, log1p
 from simd cimport get, if_less, lanes, vdouble, vmin
 from tiles cimport (
     TILE, add_moments, allocate, constant, count_tiles, dot, load_column, load_tile, mirror,
-    store_column, stride, whiten,
+    nothing, store_column, stride, whiten,
 )
 from vecmath cimport horner, vexp, vlog1p
 
@@ -109,8 +109,8 @@ def expand(
             for i in range(length):
                 feature[i] = shrink[i] * (constant(p) - d[i])
                 shrink[i] *= weight[i]
-            add_moments(tile, shrink, p + 1, length, &moments[0, 0], NULL)
-            add_moments(features, weight, n_features, length, &products[0, 0], NULL)
+            add_moments(tile, shrink, p + 1, length, &moments[0, 0], nothing())
+            add_moments(features, weight, n_features, length, &products[0, 0], nothing())
         mirror(moments)
         mirror(products)
     return (totals[0], totals[1], totals[2]), moments_array, products_array

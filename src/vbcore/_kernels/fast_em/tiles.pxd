@@ -104,11 +104,24 @@ cdef inline Py_ssize_t load_squares(
     return n_blocks * side
 
 
-cdef inline const vdouble* next_rows(const double[:, :] X, Py_ssize_t first) noexcept nogil:
-    """Where the next tile's rows lie, if they are one stretch of memory; otherwise NULL."""
-    if X.shape[1] and X.strides[0] == 8 * X.shape[1] and first + 2 * TILE <= X.shape[0]:
-        return <const vdouble*>&X[first + TILE, 0]
-    return NULL
+cdef struct Upcoming:
+    # The next tile's numbers lie in stretches of TILE, one for each column of X, `step` apart.
+    const double* start
+    Py_ssize_t step
+
+
+cdef inline Upcoming next_rows(const double[:, :] X, Py_ssize_t first) noexcept nogil:
+    """Where the next tile's rows lie, if X is stored by rows or by columns."""
+    if X.shape[1] and first + 2 * TILE <= X.shape[0]:
+        if X.strides[0] == 8:
+            return Upcoming(&X[first + TILE, 0], X.strides[1] // 8)
+        if X.strides[0] == 8 * X.shape[1]:
+            return Upcoming(&X[first + TILE, 0], TILE)
+    return nothing()
+
+
+cdef inline Upcoming nothing() noexcept nogil:
+    return Upcoming(NULL, 0)
 
 
 cdef inline void combine(
@@ -164,12 +177,12 @@ cdef inline double dot(const vdouble* x, const vdouble* y, Py_ssize_t length) no
 
 cdef inline void add_moments(
     vdouble* tile, vdouble* weights, Py_ssize_t n_columns, Py_ssize_t length, double* out,
-    const vdouble* upcoming
+    Upcoming upcoming
 ) noexcept nogil:
     """Add the weighted products of columns to the lower triangle of `out`.
 
     The weights may not be negative. Both they and the tile are overwritten. Meanwhile the
-    `upcoming` rows, if not NULL, are fetched from memory.
+    `upcoming` rows are fetched from memory.
     """
     cdef Py_ssize_t i, j, k
     cdef double* roots = <double*>weights
@@ -187,7 +200,9 @@ cdef inline void add_moments(
             out[j * n_columns + k] += dot(tile + j * stride(), tile + k * stride(), length)
     for j in range(odd, n_columns, 3):
         for k in range(0, j + 1, 3):
-            fetch = upcoming + n_fetched * stride() if upcoming else tile
+            fetch = tile
+            if upcoming.start:
+                fetch = <const vdouble*>(upcoming.start + n_fetched * upcoming.step)
             n_fetched = min(n_fetched + 1, n_columns - 2)
             add_square(tile + j * stride(), tile + k * stride(), length, n_columns,
                        out + j * n_columns + k, fetch)

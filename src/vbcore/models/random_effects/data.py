@@ -41,9 +41,9 @@ def read_data(X: Any, y: Any, groups: Any, Z: Any, estimator: Any, *, reset: boo
 
 
 def read_predictors(X: Any, like: Any, estimator: Any, *, reset: bool) -> Array:
-    table = read_table(
-        np.empty((len(like), 0)) if X is None else X, estimator, reset=reset, min_columns=0
-    )
+    if X is None or getattr(X, "shape", ())[1:] == (0,):
+        X = np.empty((len(like if X is None else X), 0))
+    table = read_table(X, estimator, reset=reset, min_columns=0)
     check_finite(table, "X")
     return table
 

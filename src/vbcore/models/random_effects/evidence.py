@@ -22,7 +22,7 @@ from vbcore.models.random_effects.grouped import Criterion, Grouped, inverse
 Array = NDArray[np.float64]
 
 #: By the number of effects, the Gauss-Hermite nodes an axis: to fit the bound, and to evaluate it.
-_NODES = {1: (32, 96), 2: (7, 17)}
+_NODES = {1: (32, 96), 2: (5, 15)}
 _FITTING_DRAWS = 1000
 #: Of reversed EM, where it only finds a start for another method.
 _STARTING_PASSES = 100
@@ -92,7 +92,7 @@ def _conditional(grouped: Grouped, settings: Settings) -> tuple[Criterion, float
     variance = (plain if within is None else within) / unit**2
     shape = check_number(settings.noise_shape, "prior_noise_shape", low=1e-100)
     scale = variance if settings.noise_scale is None else settings.noise_scale
-    scale = check_number(scale, "prior_noise_scale", low=1e-300)
+    scale = check_number(scale, "prior_noise_scale", low=1e-150)
     if settings.coef_precision is None:
         # The uncentred response, in the orthonormal basis of which total_root holds coordinates.
         centred = grouped.total_root @ inverse(grouped.basis)
@@ -187,8 +187,8 @@ def _direct(
     if joint.p in _NODES:
         coarse, (nodes, weights) = (gauss_hermite(count, size) for count in _NODES[joint.p])
         run = fit_gaussian(joint, start, *coarse, **limits)
-        # Nodes this light change nothing, and lie far enough out to overflow.
-        counts = weights > 1e-30
+        # Nodes this light change next to nothing, and lie far enough out to overflow.
+        counts = weights > 1e-15
         mean = weights[counts] @ joint.values(run.state.points(nodes[counts]))
         value = mean + run.state.entropy
     else:

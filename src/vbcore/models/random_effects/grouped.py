@@ -211,7 +211,7 @@ def summarise(
 
 
 def conditioned(grouped: Grouped) -> tuple[Grouped, Array]:
-    """A first guess at Gamma's factor, and the data in the basis that makes C the identity there."""
+    """The data in the basis where C is the identity at a first guess, and its factor."""
     p, (within, plain) = grouped.n_effects, grouped.residual_variances()
     if within is not None and within < 1e-14 * plain:
         raise ValueError(NO_NOISE)

@@ -40,7 +40,7 @@ class StudentT(DensityMixin, FastEMEstimator):
         Degrees of freedom; ``inf`` is the Gaussian. None estimates them, from 0.1 to ``inf``.
     method : {"auto", "em", "fast_em"}, default="auto"
         All reach the same optimum. "auto" is Newton's method in a few dimensions, and the
-        fast EM with acceleration in many.
+        fast EM in many.
     prior_scale, prior_df : array_like and float, optional
         The inverse-Wishart prior on the scatter, for ``evidence``. The scale is a matrix, its
         diagonal or a multiple of the identity. By default, each column's squared robust sd,

@@ -40,7 +40,8 @@ def maximise(table: Table, eta: float | None, method: str, **options: Any) -> Ru
     rounding = max(1e-12, 1e-30 * np.abs(_whitening(*start[:2])[:, 1:]).max() ** 4)
     if method == "auto" and _suits_newton(table):
         return _newton(table, start, eta is None, rounding=rounding, **options)
-    options = {**options, "rounding": rounding, "accelerate": method == "auto"}
+    # In many dimensions the fast EM is too quick for jumps to pay.
+    options = {**options, "rounding": rounding, "accelerate": False}
     return _em(table, start, eta is None, method != "em", None, **options)
 
 
@@ -54,7 +55,7 @@ def posterior_mode(table: Table, eta: float | None, prior: Prior, **options: Any
 def _suits_newton(table: Table) -> bool:
     """Newton's few passes each cost p**4 / 8 a row, where EM's cost p**2."""
     p = table.width - 1
-    return p <= 5 or len(table.X) * p**4 < 5e6
+    return p <= 6 or len(table.X) * p**4 < 5e6
 
 
 def _start(table: Table, eta: float) -> tuple[Array, Array, float]:
