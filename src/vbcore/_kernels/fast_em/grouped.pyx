@@ -21,6 +21,16 @@ def sort_rows(const Py_ssize_t[::1] codes, Py_ssize_t[::1] starts, Py_ssize_t[::
             starts[codes[row]] += 1
 
 
+def gather(const double[:, :] X, const Py_ssize_t[::1] order, double[:, ::1] columns):
+    """Set columns to X[order].T, a few rows at a time so that they stay in the cache."""
+    cdef Py_ssize_t first, i, j
+    with nogil:
+        for first in range(0, order.shape[0], 64):
+            for j in range(X.shape[1]):
+                for i in range(first, min(first + 64, order.shape[0])):
+                    columns[j, i] = X[order[i], j]
+
+
 cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
     cdef double total = 0
     cdef Py_ssize_t i

@@ -37,7 +37,12 @@ def read_data(X: Any, y: Any, groups: Any, Z: Any, estimator: Any, *, reset: boo
         raise ValueError("There is only 1 sample; a variance needs more.")
     if groups is None:
         raise ValueError("groups is required: pass one group label for each row.")
-    return Data(table, y, read_design(Z, len(y)), *labels.encode(groups, len(y)))
+    return Data(
+        table,
+        np.require(y, requirements="A"),
+        read_design(Z, len(y)),
+        *labels.encode(groups, len(y)),
+    )
 
 
 def read_predictors(X: Any, like: Any, estimator: Any, *, reset: bool) -> Array:

@@ -165,18 +165,16 @@ def summarise(
     """Reduce the rows, in a basis where U is orthonormal and the columns of Z have unit size."""
     sizes = np.bincount(codes)
     (n, p), n_groups, m = Z.shape, len(sizes), X.shape[1] + fit_intercept + 1
-    check_memory(8.0 * (p + m) * (2 * n + 6 * p * n_groups + 8 * p * p * m), "This model")
-    columns = np.empty((p + m, n))
-    columns[:p], columns[p], columns[p + fit_intercept : -1], columns[-1] = Z.T, 1, X.T, y
-    centre = np.zeros(m)
+    check_memory(8.0 * (p + m) * (n + 6 * p * n_groups + 8 * p * p * m), "This model")
+    edges, order = np.append(0, sizes.cumsum()), np.empty(n, dtype=np.intp)
+    _kernels.grouped.sort_rows(codes, edges[:-1].copy(), order)
+    columns, centre = np.empty((p + m, n)), np.zeros(m)
+    columns[p] = 1
+    for source, first in ((Z, 0), (X, p + fit_intercept), (y[:, None], p + m - 1)):
+        _kernels.grouped.gather(source, order, columns[first:])
     if fit_intercept:
         centre[1:] = columns[p + 1 :].mean(axis=1)
         columns[p + 1 :] -= centre[1:, None]
-    edges = np.append(0, sizes.cumsum())
-    if (codes[1:] < codes[:-1]).any():
-        order = np.empty(n, dtype=np.intp)
-        _kernels.grouped.sort_rows(codes, edges[:-1].copy(), order)
-        columns = columns.take(order, axis=1)
 
     summaries = np.zeros((p, p + m, -(-n_groups // 4) * 4))
     ranks = map_blocks(

@@ -18,6 +18,9 @@ def encode(groups: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
     if labels.dtype == object:
         distinct, codes = _encode_objects(labels.tolist())
         is_missing = np.fromiter(map(_is_missing, distinct), dtype=bool)
+    elif labels.dtype.kind == "i" and labels.min() >= 0 and labels.max() < 4 * n_rows:
+        is_used = np.bincount(labels) > 0
+        return np.flatnonzero(is_used), (is_used.cumsum() - 1)[labels]
     else:
         # Rows usually come group by group, and then few labels need sorting.
         starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
