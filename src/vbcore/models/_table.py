@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_array, validate_data
 from vbcore import _kernels
 from vbcore._blocks import BLOCK_NS, map_blocks, row_blocks, sum_blocks
 from vbcore._validation import check_memory, check_sample_weight
+from vbcore.inference.driver import Run
 
 Array = NDArray[np.float64]
 
@@ -98,6 +99,11 @@ def warn_collinear(names: list[str]) -> None:
     warnings.warn(message, CollinearityWarning, stacklevel=3)
 
 
+def in_units(run: Run, unit: float) -> Run:
+    """A run on a normalised table, under the weights as they were given."""
+    return replace(run, objective=run.objective * unit, history=run.history * unit)
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Weighted rows, which kernels read as ``(1, (x - frame[0]) * frame[1])``."""
@@ -125,6 +131,14 @@ class Table:
 
     def rows(self, index: Any) -> "Table":
         return replace(self, X=self.X[index], weights=np.ascontiguousarray(self.weights[index]))
+
+    def normalised(self) -> tuple["Table", float]:
+        """The table with weights of mean at least 1, and the unit that they are now in.
+
+        Tolerances are in nats, so under tiny weights any point would pass for the optimum.
+        """
+        unit = float(self.weights.sum()) / len(self.X)
+        return (self, 1.0) if unit >= 1 else (replace(self, weights=self.weights / unit), unit)
 
     def framed(self, centre: Array, scale: Array) -> "Table":
         return replace(self, frame=np.array([centre, 1 / scale]))

@@ -141,6 +141,16 @@ def test_a_weight_counts_as_copies():
         assert np.subtract(*(f.log_evidence for f in found)) == pytest.approx(0, abs=1e-7)
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("weight", [1e-15, 1e15])
+def test_the_size_of_equal_weights_only_scales_the_fit(method, weight):
+    X, y = simulate()
+    plain, scaled = Probit().fit(X, y), Probit(method=method).fit(X, y, np.full(300, weight))
+    assert np.allclose(scaled.coef_, plain.coef_, rtol=1e-4)
+    assert np.allclose(scaled.coef_covariance_ * weight, plain.coef_covariance_, atol=1e-6)
+    assert scaled.log_likelihood_ / weight == pytest.approx(plain.log_likelihood_)
+
+
 def test_threads_do_not_change_a_bit():
     X, y = simulate(60_000, 20)
     one, three = (Probit(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
@@ -183,6 +193,16 @@ def test_a_rare_column_does_not_mislead_the_start_from_a_sample():
     model = Probit().fit(X, y)
     assert (model.converged_, model.separated_) == (True, False)
     assert model.log_likelihood_ == pytest.approx(Probit(method="em").fit(X, y).log_likelihood_)
+
+
+@pytest.mark.parametrize("n", [300, 20_000])
+def test_a_huge_value_is_fitted_or_named_but_never_passes_for_convergence(n):
+    X, y = simulate(n)
+    X[0, 1], y[0] = 1e9, True
+    assert np.allclose(Probit().fit(X, y).coef_, Probit().fit(X[1:], y[1:]).coef_, atol=1e-4)
+    X[0, 1] = 1e12
+    with pytest.raises(ValueError, match=r"Column 1 of X holds 1e\+12"):
+        Probit().fit(X, y)
 
 
 def test_collinear_columns_are_named_and_left_out():

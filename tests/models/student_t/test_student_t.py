@@ -149,6 +149,15 @@ def test_a_weight_counts_as_copies():
         assert found == pytest.approx(StudentT().evidence(copies, method=method).log_evidence)
 
 
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("weight", [1e-15, 1e15])
+def test_the_size_of_equal_weights_only_scales_the_likelihood(method, weight):
+    X = simulate()
+    plain, scaled = StudentT().fit(X), StudentT(method=method).fit(X, None, np.full(200, weight))
+    assert np.allclose(scaled.scale_, plain.scale_, rtol=1e-4)
+    assert scaled.log_likelihood_ / weight == pytest.approx(plain.log_likelihood_)
+
+
 @pytest.mark.parametrize("p", [3, 12])
 def test_threads_do_not_change_a_bit(p):
     X = simulate(150_000, p)

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from vbcore.models._table import (
     Table,
     check_finite,
     fitted_names,
+    in_units,
     independent_columns,
     quoted,
     read_table,
@@ -121,10 +123,12 @@ class Probit(ClassifierMixin, FastEMEstimator):
         if len(classes) < 2:
             raise ValueError(f"y holds only one class, {classes[0]}, in the rows that have weight.")
         with serial_blas():
-            design, run, separating = self._maximise(whole, options)
-            self._keep_coefficients(design, run)
-        self._record(run)
-        self.log_likelihood_ += float(design.precision @ run.state**2) / 2
+            table, unit = whole.table.normalised()
+            whole = replace(whole, table=table, gram=whole.gram / unit)
+            design, run, separating = self._maximise(whole, unit, options)
+            self._keep_coefficients(design, run.state, unit * run.extra.curvature)
+        self._record(in_units(run, unit))
+        self.log_likelihood_ += unit * float(design.precision @ run.state**2) / 2
         self.classes_ = classes
         self.separated_ = separating is not None
         if self.collinear_.any():
@@ -147,7 +151,7 @@ class Probit(ClassifierMixin, FastEMEstimator):
         classes, signs = split_classes(read_labels(y, len(X))[kept])
         return classes, Design.standardised(table, signs, bool(self.fit_intercept))
 
-    def _maximise(self, whole: Design, options: dict[str, Any]) -> tuple[Design, Run, Any]:
+    def _maximise(self, whole: Design, unit: float, options: dict[str, Any]) -> tuple[Design, Run, Any]:
         """The problem that was solved, its run, and the separating columns if there are any."""
         separating = None
         if self.prior_scale is None:
@@ -163,16 +167,17 @@ class Probit(ClassifierMixin, FastEMEstimator):
                 return design, run, None
         if self.prior_scale is not None or separating is not None:
             design = whole.with_prior(self.prior_scale)
+            design = replace(design, precision=design.precision / unit)
         if self.method == "auto":
             return design, fit_newton(design, **options), separating
         return design, fit_em(design, expanded=self.method == "fast_em", **options), separating
 
-    def _keep_coefficients(self, design: Design, run: Run) -> None:
+    def _keep_coefficients(self, design: Design, mode: Array, curvature: Array) -> None:
         """Carry the fit back to the data's own units."""
         self.centre_, inverse_scale = design.table.frame
         units = np.concatenate([[1.0], inverse_scale])
-        posterior = Gaussian.from_precision(run.state, run.extra.curvature)
-        beta = design.widened(run.state) * units
+        posterior = Gaussian.from_precision(mode, curvature)
+        beta = design.widened(mode) * units
         factor = (design.widened(posterior.factor.T) * units).T
         self.predictive_factor_ = factor.copy() if design.precision.any() else None
         beta[0] -= self.centre_ @ beta[1:]

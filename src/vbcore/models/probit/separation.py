@@ -7,6 +7,7 @@ from scipy.linalg import lapack
 
 from vbcore.inference.driver import Run
 from vbcore.inference.newton import newton_step
+from vbcore.models._table import Table
 from vbcore.models.probit.design import Design
 
 Array = NDArray[np.float64]
@@ -24,6 +25,7 @@ def separating_columns(design: Design, run: Run) -> NDArray[np.intp] | None:
     if _has_maximum(design, run):
         return None
     table = design.table
+    _refuse_wild_values(table)
     rows = np.column_stack([np.ones(len(table.X)), (table.X - table.frame[0]) * table.frame[1]])
     rows = rows[:, design.active] * design.signs[:, None]
     margins = rows @ run.state
@@ -46,6 +48,17 @@ def _has_maximum(design: Design, run: Run) -> bool:
     _, gain = newton_step(run.extra.gradient, run.extra.curvature)
     floor = 3200 * gain / design.table.weights.min() + 1e-10
     return not lapack.dpotrf(run.extra.curvature - floor * design.gram)[1]
+
+
+def _refuse_wild_values(table: Table) -> None:
+    """One huge value hides the rest of its column from the fit, and mimics separation."""
+    for j, column in enumerate(table.X.T):
+        deviations = np.abs(column - np.median(column))
+        if deviations.any() and np.median(deviations[deviations > 0]) * table.frame[1, j] < 1e-8:
+            raise ValueError(
+                f"Column {j} of X holds {column[deviations.argmax()]:g}, so far from its other "
+                "values that their differences are lost. Is it a code for a missing value?"
+            )
 
 
 def _smallest_direction(rows: Array, margins: Array, costs: Array) -> Array | None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from vbcore import _kernels
 from vbcore.inference.driver import Run, Step, climb
 from vbcore.inference.newton import Quadratic, newton
-from vbcore.models._table import Table
+from vbcore.models._table import Table, in_units
 from vbcore.models.student_t import density
 from vbcore.models.student_t.prior import Prior
 
@@ -35,14 +35,15 @@ class CollapseError(ArithmeticError):
 
 def maximise(table: Table, eta: float | None, method: str, **options: Any) -> Run:
     """The run's state is a `Fit`. Raises CollapseError if the likelihood has no maximum."""
+    table, unit = table.normalised()
     start = _start(table, _FIRST_ETA if eta is None else eta)
     # Whitening nearly collinear columns loses digits.
     rounding = max(1e-12, 1e-30 * np.abs(_whitening(*start[:2])[:, 1:]).max() ** 4)
     if method == "auto" and _suits_newton(table):
-        return _newton(table, start, eta is None, rounding=rounding, **options)
+        return in_units(_newton(table, start, eta is None, rounding=rounding, **options), unit)
     # In many dimensions the fast EM is too quick for jumps to pay.
     options = {**options, "rounding": rounding, "accelerate": False}
-    return _em(table, start, eta is None, method != "em", None, **options)
+    return in_units(_em(table, start, eta is None, method != "em", None, **options), unit)
 
 
 def posterior_mode(table: Table, eta: float | None, prior: Prior, **options: Any) -> Run:
