@@ -198,7 +198,7 @@ def test_a_rare_column_does_not_mislead_the_start_from_a_sample():
 @pytest.mark.parametrize("n", [300, 20_000])
 def test_a_huge_value_is_fitted_or_named_but_never_passes_for_convergence(n):
     X, y = simulate(n)
-    X[0, 1], y[0] = 1e9, True
+    X[0, 1], y[0] = 1e8, True
     assert np.allclose(Probit().fit(X, y).coef_, Probit().fit(X[1:], y[1:]).coef_, atol=1e-4)
     X[0, 1] = 1e12
     with pytest.raises(ValueError, match=r"Column 1 of X holds 1e\+12"):

@@ -151,7 +151,9 @@ class Probit(ClassifierMixin, FastEMEstimator):
         classes, signs = split_classes(read_labels(y, len(X))[kept])
         return classes, Design.standardised(table, signs, bool(self.fit_intercept))
 
-    def _maximise(self, whole: Design, unit: float, options: dict[str, Any]) -> tuple[Design, Run, Any]:
+    def _maximise(
+        self, whole: Design, unit: float, options: dict[str, Any]
+    ) -> tuple[Design, Run, Any]:
         """The problem that was solved, its run, and the separating columns if there are any."""
         separating = None
         if self.prior_scale is None:
