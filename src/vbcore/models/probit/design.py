@@ -98,6 +98,8 @@ class Design:
         value, gradient, curvature = table.total(work, _LINK_NS * (1 if variances is None else 25))
         if len(self.active) < table.width:
             gradient, curvature = gradient[self.active], curvature[self.active][:, self.active]
+        if not self.has_prior:
+            return Quadratic(value, gradient, curvature)
         pull = self.precision * beta
         curvature.flat[:: len(beta) + 1] += self.precision
         return Quadratic(value - float(pull @ beta) / 2, gradient - pull, curvature)
@@ -110,6 +112,10 @@ class Design:
             _LINK_NS * len(betas),
         )
         return likelihood - np.square(betas) @ self.precision / 2 + self.log_prior_peak
+
+    @property
+    def has_prior(self) -> bool:
+        return self.precision[0] > 0
 
     @property
     def log_prior_peak(self) -> float:

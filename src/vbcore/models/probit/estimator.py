@@ -181,7 +181,7 @@ class Probit(ClassifierMixin, FastEMEstimator):
         posterior = Gaussian.from_precision(mode, curvature)
         beta = design.widened(mode) * units
         factor = (design.widened(posterior.factor.T) * units).T
-        self.predictive_factor_ = factor.copy() if design.precision.any() else None
+        self.predictive_factor_ = factor.copy() if design.has_prior else None
         beta[0] -= self.centre_ @ beta[1:]
         factor[0] -= self.centre_ @ factor[1:]
         self.coef_covariance_ = factor @ factor.T
