@@ -4,15 +4,33 @@
 # one quantity for several rows and no row's result depends on its neighbours. `n` counts rows.
 # Loops of constant length unroll, which keeps their small arrays in registers.
 
-from libc.math cimport sqrt
+from libc.math cimport M_LOG2E, sqrt
 
-from simd cimport VECTOR_BYTES, if_less, splat, sums, transpose, vdouble, vmax, vsum
-from vecmath cimport vexp, vlog_normal
+from simd cimport (
+    VECTOR_BYTES, if_less, scale2, splat, sums, transpose, vdouble, vmax, vround, vsum,
+)
+from vecmath cimport horner, vlog_normal
 
 cdef enum:
     ROWS = 256
     LINE = 264  # not a power of two, whose lines would share a few cache sets
     PADDING = 32  # the functions that score take a multiple of this many rows
+
+
+# A function that takes a Count is compiled once for each size, and reads it with sizeof.
+cdef struct One:
+    char[1] size
+cdef struct Two:
+    char[2] size
+cdef struct Three:
+    char[3] size
+cdef struct Four:
+    char[4] size
+ctypedef fused Count:
+    One
+    Two
+    Three
+    Four
 
 
 cdef inline Py_ssize_t width() noexcept nogil:
@@ -101,19 +119,20 @@ cdef inline void score_diagonal(
 
 cdef inline void score_band(
     const double* x, Py_ssize_t n, Py_ssize_t d, const double* mean, const double* whitener,
-    Py_ssize_t first, int height, double* score,
+    Py_ssize_t first, double* score, Count* size,
 ) noexcept nogil:
-    """What `height` rows of the whitener, from row `first`, take from the score."""
+    """What a few rows of the whitener, from row `first`, take from the score."""
     cdef vdouble[4][2] y
     cdef vdouble[2] z
     cdef vdouble total
     cdef const double* band = whitener + first * d
-    cdef Py_ssize_t pair, i, j, v
+    cdef Py_ssize_t pair, i, j, v, height = sizeof(Count)
     for pair in range(n // (2 * width())):
         for j in range(height):
             for v in range(2):
                 z[v] = at(x + (first + j) * LINE)[2 * pair + v] - every(mean[first + j])
-                for i in range(height):
+            for i in range(height):
+                for v in range(2):
                     if j == 0:
                         y[i][v] = every(band[i * d + first]) * z[v]
                     elif i >= j:
@@ -138,13 +157,31 @@ cdef inline void score_full(
     """score -= |whitener (x - mean)|^2 / 2, for a lower triangular whitener."""
     cdef Py_ssize_t band
     if d % 4 == 1:
-        score_band(x, n, d, mean, whitener, 0, 1, score)
+        score_band(x, n, d, mean, whitener, 0, score, <One*>NULL)
     elif d % 4 == 2:
-        score_band(x, n, d, mean, whitener, 0, 2, score)
+        score_band(x, n, d, mean, whitener, 0, score, <Two*>NULL)
     elif d % 4 == 3:
-        score_band(x, n, d, mean, whitener, 0, 3, score)
+        score_band(x, n, d, mean, whitener, 0, score, <Three*>NULL)
     for band in range(d // 4):
-        score_band(x, n, d, mean, whitener, d % 4 + 4 * band, 4, score)
+        score_band(x, n, d, mean, whitener, d % 4 + 4 * band, score, <Four*>NULL)
+
+
+cdef inline vdouble exp_or_zero(vdouble x, double cut) noexcept nogil:
+    """exp(x) from -cut to 0, and 0 for anything lower or NaN. The pass spends most time here.
+
+    With no edge cases, it is twice as fast as vexp. The series is a Chebyshev fit to 2**r on
+    [-1/2, 1/2], good to 4e-16, in two halves that run side by side.
+    """
+    cdef vdouble n = vround(x * every(M_LOG2E))
+    cdef vdouble r = x * every(M_LOG2E) - n
+    cdef vdouble s = r * r
+    cdef vdouble even = horner(s, every(7.070977866508138e-09), 1.3215451633221434e-06)
+    cdef vdouble odd = horner(s, every(1.0205905413765595e-07), 1.5252672924850737e-05)
+    even = horner(s, horner(s, even, 0.00015403530424776529), 0.009618129107618665)
+    odd = horner(s, horner(s, odd, 0.0013333558200794592), 0.05550410866465167)
+    even = horner(s, horner(s, even, 0.24022650695910075), 1)
+    odd = horner(s, odd, 0.6931471805599462)
+    return if_less(every(-cut), x, scale2(odd * r + even, n), every(0))
 
 
 cdef inline void normalise(
@@ -156,7 +193,7 @@ cdef inline void normalise(
     A score more than `cut` below the row's best gets a share of 0.
     """
     cdef vdouble[4] top, total
-    cdef vdouble gap, lowest = every(-1e300)
+    cdef vdouble share, lowest = every(-1e300)
     cdef vdouble* line
     cdef Py_ssize_t group, k, v
     for group in range(n // (4 * width())):
@@ -168,9 +205,9 @@ cdef inline void normalise(
         for k in range(n_components):
             line = at(scores + k * LINE) + 4 * group
             for v in range(4):
-                gap = vmax(line[v], lowest) - top[v]
-                line[v] = if_less(gap, every(-cut), every(0), vexp(gap))
-                total[v] += line[v]
+                share = exp_or_zero(vmax(line[v], lowest) - top[v], cut)
+                line[v] = share
+                total[v] += share
         for v in range(4):
             at(log_totals)[4 * group + v] = top[v] + vlog_normal(total[v])
             total[v] = at(weights)[4 * group + v] / total[v]
@@ -261,26 +298,27 @@ cdef inline void add_diagonal_moments(
 
 
 cdef inline void add_few_moments(
-    const double* x, Py_ssize_t n, int d, const double* mean, const double* shares, double* out
+    const double* x, Py_ssize_t n, const double* mean, const double* shares, double* out,
+    Count* size,
 ) noexcept nogil:
-    """`add_full_moments` for d <= 3, where all the sums fit in registers."""
-    cdef vdouble[3][4] total
-    cdef vdouble[3] z
+    """`add_full_moments` for d <= 4, where the sums all but fit in registers."""
+    cdef vdouble[4][5] total
+    cdef vdouble[4] z
     cdef vdouble weighted
-    cdef Py_ssize_t i, j, v
+    cdef Py_ssize_t i, j, v, d = sizeof(Count)
     for i in range(d):
-        for j in range(4):
+        for j in range(5):
             total[i][j] = every(0)
     for v in range(n // width()):
         for i in range(d):
             z[i] = at(x + i * LINE)[v] - every(mean[i])
             weighted = at(shares)[v] * z[i]
-            total[i][3] += weighted
+            total[i][4] += weighted
             for j in range(d):
                 if j <= i:
                     total[i][j] += weighted * z[j]
     for i in range(d):
-        out[d * (d + 1) + i] += vsum(total[i][3])
+        out[d * (d + 1) + i] += vsum(total[i][4])
         for j in range(d):
             if j <= i:
                 out[i * (d + 1) + j] += vsum(total[i][j])
@@ -298,11 +336,13 @@ cdef inline void add_full_moments(
     cdef vdouble centre
     cdef Py_ssize_t i, j
     if d == 1:
-        add_few_moments(x, n, 1, mean, shares, out)
+        add_few_moments(x, n, mean, shares, out, <One*>NULL)
     elif d == 2:
-        add_few_moments(x, n, 2, mean, shares, out)
+        add_few_moments(x, n, mean, shares, out, <Two*>NULL)
     elif d == 3:
-        add_few_moments(x, n, 3, mean, shares, out)
+        add_few_moments(x, n, mean, shares, out, <Three*>NULL)
+    elif d == 4:
+        add_few_moments(x, n, mean, shares, out, <Four*>NULL)
     else:
         for i in range(n):
             roots[i] = sqrt(shares[i])
