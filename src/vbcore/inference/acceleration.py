@@ -1,13 +1,19 @@
-"""SQUAREM (Varadhan and Roland 2008): jump ahead along the path of two plain steps."""
+"""Two ways to jump ahead of a slowly converging step.
+
+SQUAREM (Varadhan and Roland 2008) follows the path of two plain steps, and works anywhere.
+Anderson mixing aims at the fixed point of a linear model of many, and is far quicker near one.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vbcore.inference.state import leaves, map_state
 
 _GROWTH = 4.0
+_RIDGE = 1e-10
 
 
 class Squarem:
@@ -36,6 +42,31 @@ class Squarem:
 
     def rejected(self) -> None:
         self._longest = max(self._length / _GROWTH, 2.0)
+
+
+class Anderson:
+    """Remembers the last few steps of a state that is one vector."""
+
+    def __init__(self, memory: int, size: int) -> None:
+        self._images, self._moves = np.empty((2, min(memory, size) + 1, size))
+        self._n_seen = 0
+
+    def record(self, state: NDArray[Any], image: NDArray[Any]) -> None:
+        slot = self._n_seen % len(self._images)
+        self._images[slot], self._moves[slot] = image, image - state
+        self._n_seen += 1
+
+    def propose(self, state: NDArray[Any], image: NDArray[Any]) -> NDArray[Any] | None:
+        """The blend of remembered steps that would move least, given the step from ``state``."""
+        move = image - state
+        changes = self._moves[: self._n_seen] - move
+        gram = changes @ changes.T
+        gram.flat[:: len(gram) + 1] = gram.diagonal() * (1 + _RIDGE) + 1e-300
+        try:
+            blend = np.linalg.solve(gram, changes @ move)
+        except np.linalg.LinAlgError:
+            return None
+        return image - blend @ (self._images[: self._n_seen] - image)
 
 
 def _difference(after: Any, before: Any) -> Any:

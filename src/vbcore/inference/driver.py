@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vbcore._validation import check_number
-from vbcore.inference.acceleration import Squarem
+from vbcore.inference.acceleration import Anderson, Squarem
 from vbcore.inference.progress import Progress
 
 
@@ -65,6 +65,7 @@ def climb(
     project: Callable[[Any], Any] | None = None,
     rounding: float = 1e-12,
     noise: float | None = None,
+    memory: int = 0,
     verbose: bool = False,
     label: str = "EM",
 ) -> Run:
@@ -75,6 +76,9 @@ def climb(
     returns None to refuse it; so does a step that fails or gives NaN there. Jumps are measured
     in the state's own coordinates, so keep those on like scales.
 
+    With ``memory`` above 0, Anderson mixing of that many steps follows each jump for as long as it
+    gains. The state must then be one vector, and ``project`` must leave only legal states.
+
     A change within ``rounding * |objective|`` is noise, as is one within ``noise`` (by default,
     ``rounding`` itself). A larger fall stops the run, unconverged, at the best state, with a
     :class:`BoundDecreasedWarning`.
@@ -82,6 +86,9 @@ def climb(
     tol = check_number(tol, "tol")
     least_noise = rounding if noise is None else noise
     squarem = Squarem()
+    anderson = Anderson(memory, len(start)) if accelerate and memory else None
+    if anderson is not None:
+        step = _remembered(step, anderson)
     remaining = _RemainingGain()
     with Progress(max_iter, verbose, label) as progress:
         state, here = start, step(start)
@@ -102,7 +109,7 @@ def climb(
             jump = squarem.propose(before, state, here.state) if accelerate else None
             estimate = remaining.update(here.objective, gain, noise, squarem.slowness)
             gap = estimate if here.gap is None else here.gap
-            if jump is None or gap <= tol or progress.passes_left < 2:
+            if jump is None or gap <= tol or progress.passes_left < 2 or remaining.is_checking:
                 continue
             if landing := _land(step, jump, project, here.objective, progress):
                 state, here = landing
@@ -111,6 +118,17 @@ def climb(
                 remaining.jumped()
             else:
                 squarem.rejected()
+            if anderson is None or gap <= tol:
+                continue
+            least_gain = max(tol / 1000, noise)
+            mixed, here, has_arrived = _mix(
+                step, anderson, state, here, project, least_gain, progress
+            )
+            if mixed is not state:
+                state, gap = mixed, math.inf if here.gap is None else here.gap
+                remaining.jumped()
+            if has_arrived:
+                remaining.arrived()
     return Run(state, here.objective, gap <= tol, gap, np.array(progress.history), here.extra)
 
 
@@ -130,6 +148,15 @@ class _RemainingGain:
 
     def jumped(self) -> None:
         self._last_gain, self._has_jumped = None, True
+
+    def arrived(self) -> None:
+        """Jumps have stopped gaining, so forget what they gained, and judge by plain steps."""
+        self._objectives.clear()
+
+    @property
+    def is_checking(self) -> bool:
+        """Whether one more plain step may be all that it takes to finish."""
+        return self._has_jumped and len(self._objectives) == 1
 
     def update(self, objective: float, gain: float, noise: float, slowness: float) -> float:
         last_gain, self._last_gain = self._last_gain, gain
@@ -169,6 +196,44 @@ def _land(
         return None
     progress.record(there.objective)
     return steadied.state, there
+
+
+def _remembered(step: Callable[[Any], Step], anderson: Anderson) -> Callable[[Any], Step]:
+    def remembering(state: Any) -> Step:
+        result = step(state)
+        if math.isfinite(result.objective):
+            anderson.record(state, result.state)
+        return result
+
+    return remembering
+
+
+def _mix(
+    step: Callable[[Any], Step],
+    anderson: Anderson,
+    state: Any,
+    here: Step,
+    project: Callable[[Any], Any] | None,
+    least_gain: float,
+    progress: Progress,
+) -> tuple[Any, Step, bool]:
+    """Take Anderson's proposals until one fails or, which it reports, changes next to nothing."""
+    with np.errstate(all="ignore"):
+        while progress.passes_left:
+            jump = anderson.propose(state, here.state)
+            # A fixed point that lies behind is a saddle, which the plain steps are leaving.
+            if jump is None or not (jump - state) @ (here.state - state) > 0:
+                break
+            if project is not None and (jump := project(jump)) is None:
+                break
+            there = _attempt(step, jump)
+            gain = -math.inf if there is None else there.objective - here.objective
+            if there is not None and gain > 0:
+                state, here = jump, there
+            progress.record(here.objective)
+            if gain < least_gain:
+                return state, here, gain > -least_gain
+    return state, here, False
 
 
 def _attempt(step: Callable[[Any], Step], state: Any) -> Step | None:

@@ -4,6 +4,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -28,10 +29,13 @@ from vbcore.inference.driver import Run, climb, warn_unconverged
 from vbcore.models.mixture.parts import GaussianPart, LinearPart
 from vbcore.models.mixture.passes import Components, evaluate, map_rows
 from vbcore.models.mixture.problem import Problem
+from vbcore.models.mixture.pruning import prune
 from vbcore.models.mixture.starts import Starts, distinct_rows
 
 #: Further starts to try when every one of ``n_init`` has collapsed.
 _SPARE_STARTS = 3
+#: Steps that Anderson mixing remembers.
+_MEMORY = 10
 _OF_ONE_METHOD = (
     "log_likelihood_",
     "lower_bound_",
@@ -169,7 +173,9 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
         given = self._given_start(problem, starts) if given is None else given
         best = None
         for attempt, start in enumerate(self._starts(starts) if given is None else [given], 1):
-            run = self._climb(problem, start)
+            run = self._climb(problem, start, self.max_iter)
+            if self.method == "vb":
+                run = prune(problem, starts, run, self.max_iter, partial(self._climb, problem))
             merit = not problem.collapsed(run.state).any(), run.objective
             if best is None or merit > best[0]:
                 best = merit, run
@@ -212,17 +218,18 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
         for attempt in range(1 if self.n_components == 1 else n_init + _SPARE_STARTS):
             yield starts.draw(random_state, refine=attempt % 2 == 0)
 
-    def _climb(self, problem: Problem, start: Array) -> Run:
+    def _climb(self, problem: Problem, start: Array, max_iter: int) -> Run:
         # Weights that sum to 1 shrink every gain, and must not end the fit sooner.
         scale = min(1.0, problem.total_weight / len(problem.weights))
         return climb(
             problem.step,
             start,
             tol=check_number(self.tol, "tol") * scale,
-            max_iter=self.max_iter,
+            max_iter=max_iter,
             accelerate=self.accelerate,
             project=problem.project,
             noise=problem.noise,
+            memory=_MEMORY,
             verbose=self.verbose,
             label=type(self).__name__,
         )
@@ -241,7 +248,7 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
         self.n_iter_, self.converged_, self.history_ = run.n_iter, run.converged, run.history
         self.collapsed_ = problem.collapsed(state)
         counts = shares * problem.total_weight
-        self.n_occupied_ = max(int((counts >= 0.5 * min(problem.weights.min(), 1)).sum()), 1)
+        self.n_occupied_ = max(int(problem.occupied(state).sum()), 1)
         if problem.concentration is None:
             self.weights_, self.log_likelihood_ = shares.copy(), run.objective
             return

@@ -110,6 +110,10 @@ class Problem:
         moved = [[a[order] if len(a) == len(order) else a for a in group] for group in stored]
         return self.join(shares[order], moved)
 
+    def occupied(self, state: Array) -> Any:
+        """Whether each component holds at least half a row."""
+        return self.split(state)[0] * self.total_weight >= 0.5 * min(self.weights.min(), 1)
+
     def collapsed(self, state: Array) -> Any:
         """Whether each component that holds any data has collapsed."""
         shares, stored = self.split(state)

@@ -60,40 +60,40 @@ def _without_nan(table: Any) -> Any:
 
 
 class Starts:
-    """Draws starting states by clustering a sample of the rows."""
+    """Draws starting states by clustering a sample: the rows ``index``, with ``weights``."""
 
     def __init__(self, problem: Problem, n_components: int) -> None:
         self._problem, self._n_components = problem, n_components
-        self._index: Any = slice(None)
-        self._weights = weights = problem.weights
+        self.index: Any = slice(None)
+        self.weights = weights = problem.weights
         size = max(_SAMPLE_ROWS, 20 * n_components)
         if len(weights) > size:
             # Evenly through the sorted rows; half by weight, so that no heavy row is missed.
             chance = (weights / problem.total_weight + 1 / len(weights)) / 2
             picks = np.searchsorted(chance.cumsum(), (np.arange(size) + 0.5) / size)
-            self._index, times = np.unique(picks, return_counts=True)
-            self._weights = times * weights[self._index] / chance[self._index]
-        self._weights = self._weights / self._weights.sum()
+            self.index, times = np.unique(picks, return_counts=True)
+            self.weights = times * weights[self.index] / chance[self.index]
+        self.weights = self.weights / self.weights.sum()
 
     @functools.cached_property
     def _points(self) -> Any:
-        pieces = [part.embed(self._index) for part in self._problem.parts]
+        pieces = [part.embed(self.index) for part in self._problem.parts]
         if any(map(sparse.issparse, pieces)):
             return sparse.hstack([sparse.csr_array(piece) for piece in pieces], format="csr")
         return np.hstack(pieces) if len(pieces) > 1 else pieces[0]
 
     def draw(self, random_state: np.random.RandomState, refine: bool) -> Array:
         """A k-means++ start. To ``refine`` it by k-means makes it better, but less varied."""
-        n_centres = min(self._n_components, len(self._weights))
+        n_centres = min(self._n_components, len(self.weights))
         if n_centres == 1:
-            return self._from_labels(np.zeros(len(self._weights), dtype=np.intp))
+            return self._from_labels(np.zeros(len(self.weights), dtype=np.intp))
         centres, _ = kmeans_plusplus(
-            self._points, n_centres, sample_weight=self._weights, random_state=random_state
+            self._points, n_centres, sample_weight=self.weights, random_state=random_state
         )
         labels = self._nearest(centres)
         for _ in range(_LLOYD_STEPS * refine):
             shares = self._shares(labels)[:, :n_centres]
-            counts = np.bincount(labels, self._weights, n_centres)[:, None]
+            counts = np.bincount(labels, self.weights, n_centres)[:, None]
             np.divide(shares.T @ self._points, counts, out=centres, where=counts > 0)
             labels, before = self._nearest(centres), labels
             if np.array_equal(labels, before):
@@ -111,11 +111,11 @@ class Starts:
 
     def _shares(self, labels: Any) -> Array:
         shares = np.zeros((len(labels), self._n_components))
-        shares[np.arange(len(labels)), labels] = self._weights
+        shares[np.arange(len(labels)), labels] = self.weights
         return shares
 
     def _from_labels(self, labels: Any) -> Array:
         shares = self._shares(labels)
-        stored = [part.start(self._index, shares) for part in self._problem.parts]
-        sizes = np.maximum(shares.sum(0), 1e-3 * self._weights.min())
+        stored = [part.start(self.index, shares) for part in self._problem.parts]
+        sizes = np.maximum(shares.sum(0), 1e-3 * self.weights.min())
         return self._problem.join(sizes / sizes.sum(), stored)
