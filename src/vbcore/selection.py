@@ -16,6 +16,7 @@ from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, Shuffl
 from sklearn.utils import _safe_indexing
 
 from vbcore._validation import check_choice, checked_csr
+from vbcore.models.mixture import CollapseWarning
 
 CRITERIA = ("bound", "bic", "evidence", "held_out")
 MAX_CANDIDATES = 10_000
@@ -142,7 +143,9 @@ def select(
 
     table: list[dict[str, Any]] = []
     for index, setting in enumerate(settings):
-        outcome = _judge(candidate(index), criterion, data, folds)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", CollapseWarning)  # the table says so
+            outcome = _judge(candidate(index), criterion, data, folds)
         if math.isnan(outcome.value):
             raise FloatingPointError(f"The criterion {criterion!r} is NaN for {setting}.")
         if index == 0:
@@ -157,6 +160,8 @@ def select(
         flags = {"converged": outcome.converged, "collapsed": outcome.collapsed}
         table.append({**setting, "value": outcome.value, **flags})
 
+    if best.collapsed:
+        warnings.warn("Every candidate collapsed.", CollapseWarning, stacklevel=2)
     for name, value in settings[best_index].items():
         if edge := _edge(name, value, grid[name]):
             message = f"The best {name}, {value}, is the {edge} tried. Widen the range."

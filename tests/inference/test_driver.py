@@ -137,3 +137,15 @@ def test_the_progress_bar_is_drawn_only_on_request(capsys):
 def test_stopping_early_gives_the_warning_that_scikit_learn_users_filter():
     with pytest.warns(ConvergenceWarning, match="Model stopped after 7 passes"):
         warn_unconverged("Model", 7)
+
+
+def test_anderson_mixing_beats_squarem_on_many_slow_modes_and_counts_its_passes():
+    inner, calls = contraction(1 - np.logspace(-3, -0.3, 6)), []
+    alone = climb(inner, np.ones(6), tol=1e-10, max_iter=5000)
+    mixed = climb(
+        lambda x: calls.append(x) or inner(x), np.ones(6), tol=1e-10, max_iter=5000, memory=8
+    )
+    assert mixed.converged
+    assert -1e-10 < mixed.objective == inner(mixed.state).objective
+    assert len(calls) == mixed.n_iter < alone.n_iter / 2
+    assert np.all(np.diff(mixed.history) >= 0)

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vbcore import _kernels
 from vbcore.families.terms import Array
 
 #: Quantiles come from this many evenly spaced rows, plus each column's extremes.
-_MOST_ROWS = 20_000
+_MOST_ROWS = 10_000
 
 
 class Scales(NamedTuple):
@@ -28,11 +29,18 @@ class Scales(NamedTuple):
         return float(per_column[varies].mean()) if varies.any() else 1.0
 
 
+def column_range(X: Array) -> Array:
+    """The least and the greatest value of each column, as two rows. NaN is left out."""
+    out = np.full((2, X.shape[1]), np.nan)
+    _kernels.mixture.widen_range(np.ascontiguousarray(X), out)
+    return out
+
+
 def column_scales(X: Array, weights: Array) -> Scales:
     """Scales that repeating a row changes just as its weight does. NaN is left out."""
     if not weights.all():
         X, weights = X[weights > 0], weights[weights > 0]
-    extremes = np.array([np.fmin.reduce(X), np.fmax.reduce(X)])
+    extremes = column_range(X)
     if np.isnan(extremes[0]).any():
         raise ValueError(f"Column {np.argmax(np.isnan(extremes[0]))} has no values, only NaN.")
     ordered = np.concatenate([X[:: -(-len(X) // _MOST_ROWS)], extremes]).T.copy()
@@ -52,7 +60,7 @@ def column_scales(X: Array, weights: Array) -> Scales:
 
 
 def _local_scales(ordered: Array) -> tuple[float, float, float]:
-    values = np.append(ordered[0], ordered[1:][ordered[1:] > ordered[:-1]])
+    values = np.concatenate((ordered[:1], ordered[1:][ordered[1:] > ordered[:-1]]))
     if len(values) == 1:
         return values[0], 1.0, 0.0
     # The median width of the windows that hold a 32nd of the distinct values.

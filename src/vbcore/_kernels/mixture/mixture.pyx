@@ -160,3 +160,15 @@ def whiten(double[:, :, ::1] matrices):
             if failed:
                 break
     return not failed
+
+
+def widen_range(const double[:, ::1] rows, double[:, ::1] out):
+    """Lower out[0] and raise out[1] to hold each column. NumPy is slow at this on narrow tables."""
+    cdef Py_ssize_t i, j
+    cdef double x
+    with nogil:
+        for i in range(rows.shape[0]):
+            for j in range(rows.shape[1]):
+                x = rows[i, j]
+                out[0, j] = out[0, j] if x != x or out[0, j] < x else x
+                out[1, j] = out[1, j] if x != x or out[1, j] > x else x

@@ -26,9 +26,10 @@ from vbcore._validation import (
 from vbcore.families import Dirichlet, Family, Gaussian
 from vbcore.families.terms import Array
 from vbcore.inference.driver import Run, climb, warn_unconverged
+from vbcore.models.mixture.columns import column_names
 from vbcore.models.mixture.parts import GaussianPart, LinearPart
 from vbcore.models.mixture.passes import Components, evaluate, map_rows
-from vbcore.models.mixture.problem import Problem
+from vbcore.models.mixture.problem import Model, Problem
 from vbcore.models.mixture.pruning import prune
 from vbcore.models.mixture.starts import Starts, distinct_rows
 
@@ -105,6 +106,10 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
     @abstractmethod
     def _groups(self) -> list[Group]: ...
 
+    def _column_names(self, index: int) -> list[Any]:
+        """Those of one group."""
+        return column_names(self)
+
     def _join_columns(self, tables: list[Array]) -> Array:
         return tables[0]
 
@@ -176,14 +181,16 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
             run = self._climb(problem, start, self.max_iter)
             if self.method == "vb":
                 run = prune(problem, starts, run, self.max_iter, partial(self._climb, problem))
-            merit = not problem.collapsed(run.state).any(), run.objective
+            state = problem.largest_first(run.state) if given is None else run.state
+            model = problem.maximise(state)
+            collapsed = problem.collapsed(state, model)
+            merit = not collapsed.any(), run.objective
             if best is None or merit > best[0]:
-                best = merit, run
+                best = merit, (run, state, model, collapsed)
             if attempt >= self.n_init and best[0][0]:
                 break
         assert best is not None
-        run = best[1]
-        self._finish(problem, run, problem.largest_first(run.state) if given is None else run.state)
+        self._finish(problem, *best[1])
 
     def _problem(self, families: list[Any], tables: list[Any], weights: Array) -> Problem:
         floor = check_number(self.reg_covar, "reg_covar")
@@ -208,15 +215,17 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
             return Problem(parts, weights, None, self.n_jobs)
         for index, part in enumerate(parts):
             part.use_prior(self._prior(index, part.default_prior))
+            if isinstance(part, GaussianPart) and self.n_components > 1 and len(weights) > 1:
+                part.refuse_constants(self._column_names(index))
         name = "weight_concentration_prior"
         concentration = check_number(self.weight_concentration_prior, name, low=1e-100, high=1e10)
         return Problem(parts, weights, concentration, self.n_jobs)
 
     def _starts(self, starts: Starts) -> Iterator[Array]:
         n_init = check_integer(self.n_init, "n_init")
-        random_state = check_random_state(self.random_state)
+        rng = _generator(self.random_state)
         for attempt in range(1 if self.n_components == 1 else n_init + _SPARE_STARTS):
-            yield starts.draw(random_state, refine=attempt % 2 == 0)
+            yield starts.draw(rng, refine=attempt % 2 == 0)
 
     def _climb(self, problem: Problem, start: Array, max_iter: int) -> Run:
         # Weights that sum to 1 shrink every gain, and must not end the fit sooner.
@@ -234,10 +243,12 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
             label=type(self).__name__,
         )
 
-    def _finish(self, problem: Problem, run: Run, state: Array) -> None:
+    def _finish(
+        self, problem: Problem, run: Run, state: Array, model: Model, collapsed: Any
+    ) -> None:
         for name in _OF_ONE_METHOD:
             self.__dict__.pop(name, None)
-        shares, model = problem.split(state)[0], problem.maximise(state)
+        shares = problem.split(state)[0]
         groups = []
         for part, (fitted, *_) in zip(problem.parts, model.estimates, strict=True):
             if part.prior is None:
@@ -246,7 +257,7 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
                 groups.append(Group(part.family, part.family.typical(fitted), fitted))
         self._keep(groups, [part.prior for part in problem.parts])
         self.n_iter_, self.converged_, self.history_ = run.n_iter, run.converged, run.history
-        self.collapsed_ = problem.collapsed(state)
+        self.collapsed_ = collapsed
         counts = shares * problem.total_weight
         self.n_occupied_ = max(int(problem.occupied(state).sum()), 1)
         if problem.concentration is None:
@@ -370,8 +381,7 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         n_samples = check_integer(n_samples, "n_samples")
         check_memory(24 * n_samples * self.n_features_in_, f"A sample of {n_samples} rows")
-        seed = check_random_state(self.random_state if random_state is None else random_state)
-        rng = np.random.default_rng(seed.randint(2**31, size=4))
+        rng = _generator(self.random_state if random_state is None else random_state)
         labels = rng.choice(len(self.weights_), n_samples, p=self.weights_)
         sizes = np.bincount(labels, minlength=len(self.weights_))
         rank = np.argsort(np.argsort(labels, kind="stable"))
@@ -382,6 +392,12 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
             drawn = [draw(family.component(fitted, k), n, rng) for k, n in enumerate(sizes)]
             tables.append(np.concatenate(drawn)[rank])
         return self._join_columns(tables), labels
+
+
+def _generator(random_state: Any) -> np.random.Generator:
+    if not isinstance(random_state, int | np.integer | np.random.Generator):
+        random_state = check_random_state(random_state).randint(2**31, size=4)
+    return np.random.default_rng(random_state)
 
 
 def _log_sum(joint: Array) -> Array:

@@ -129,7 +129,16 @@ class GaussianMixture(BaseMixture):
         self.verbose = verbose
 
     def _table(self, X: Any, family: Gaussian, reset: bool) -> Array:
-        X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
+        # Converting an array that needs no conversion would be a tenth of a small fit.
+        is_ready = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+        X = validate_data(
+            self,
+            X,
+            reset=reset,
+            skip_check_array=is_ready,
+            dtype=np.float64,
+            ensure_all_finite=False,
+        )
         return family.check(X, column_names(self))
 
     def _training_tables(self, X: Any, sample_weight: Any) -> tuple[list[Any], list[Any], Array]:

@@ -97,9 +97,13 @@ class Mixture(BaseMixture):
         self.random_state = random_state
         self.verbose = verbose
 
+    @property
+    def _takes_sparse(self) -> bool:
+        return not isinstance(self.family, Gaussian) and str(self.family) != "gaussian"
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = self._takes_sparse
         return tags
 
     def _validated(self, X: Any, reset: bool) -> Any:
@@ -110,7 +114,12 @@ class Mixture(BaseMixture):
         elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
             X = np.array(X, dtype=object)  # or NaN beside text would become the label "nan"
         return validate_data(
-            self, X, reset=reset, accept_sparse=True, dtype=None, ensure_all_finite=False
+            self,
+            X,
+            reset=reset,
+            accept_sparse=self._takes_sparse,
+            dtype=None,
+            ensure_all_finite=False,
         )
 
     def _raw_columns(self, X: Any, columns: Any, dense: bool = False) -> Any:
@@ -136,7 +145,7 @@ class Mixture(BaseMixture):
                 )
         tables = self._encode(X, weights > 0)
         for index, table in enumerate(tables):
-            check_observed(table, weights, [names[at] for at in self.columns_[index]])
+            check_observed(table, weights, self._column_names(index))
             if self.families_[index] is NAMED_FAMILIES["multinomial"]:
                 mean_total = np.average(table.sum(axis=1), weights=weights)
                 self.families_[index] = Multinomial(max(round(mean_total), 1))
@@ -158,6 +167,10 @@ class Mixture(BaseMixture):
                 table = np.column_stack([encode_labels(*column, matters) for column in each])
             tables.append(family.check(as_numbers(table, names), names))
         return tables
+
+    def _column_names(self, index: int) -> list[Any]:
+        names = column_names(self)
+        return [names[at] for at in self.columns_[index]]
 
     def _prior(self, index: int, default: Any) -> Any:
         prior = self.prior[index] if isinstance(self.prior, list | tuple) else self.prior

@@ -66,7 +66,7 @@ class LinearPart(Part):
             family.default_prior(table, weights), table.shape[1]
         )
         # A trace of the prior, too faint to show in the likelihood, settles 0 / 0.
-        faint = (1e-16 * weights.sum() * part for part in self.default_prior.natural())
+        faint = (1e-16 * part for part in self.default_prior.natural())
         self._trace = self.default_prior.from_natural(*faint)
 
     def store(self, statistics: Any, counts: Array) -> Stored:
@@ -74,7 +74,8 @@ class LinearPart(Part):
         return [means / self._unit, *self._presence(statistics, counts)]
 
     def estimate(self, stored: Stored, counts: Array) -> Estimate:
-        count = self._column_counts(stored[1:], counts)
+        # Maximum likelihood depends on the averages alone.
+        count = self._column_counts(stored[1:], np.ones(1) if self.prior is None else counts)
         statistics = Statistics(stored[0] * self._unit * count, count)
         if self.prior is not None:
             return self.posterior(statistics)
@@ -117,7 +118,6 @@ class GaussianPart(Part):
     def __init__(self, family: Gaussian, table: Array, weights: Array, floor: float) -> None:
         super().__init__(family, table, weights)
         self.scales = scales = column_scales(table, weights)
-        self.default_prior = family.prior_for(scales)
         self.floor = max(floor, 1e-14)
         self._kind, self._is_full = family.covariance_type, family.is_full
         self._unit = self._square_unit = scales.spread
@@ -126,6 +126,18 @@ class GaussianPart(Part):
             self._unit = np.full(table.shape[1], np.sqrt(self._square_unit))
         else:
             self._square_unit = (outer if self._is_full else np.multiply)(self._unit, self._unit)
+
+    @property
+    def default_prior(self) -> Any:
+        return self.family.prior_for(self.scales)
+
+    def refuse_constants(self, names: list[Any]) -> None:
+        """The more rows share a constant, the surer its variance of 0, which favours merging."""
+        if self._kind in ("full", "diag") and not self.scales.resolution.all():
+            raise ValueError(
+                f"Column {names[self.scales.resolution.argmin()]!r} is constant, which under "
+                "method='vb' would merge clusters. Drop it, or use method='em'."
+            )
 
     def store(self, moments: Any, counts: Array) -> Stored:
         # A component that has no value of a column gets the column's own spread.
@@ -202,8 +214,11 @@ class GaussianPart(Part):
         if self._is_full:
             variance = covariance.diagonal(0, -2, -1)
             flat = np.zeros(len(weights), dtype=bool)
-            n_flat = (np.linalg.eigvalsh(stored[1]) <= self.floor).sum(1)
-            if self.prior is None and n_flat.any():
+            if (
+                self.prior is None
+                and np.square(fitted.whitener * self._unit).sum() * self.floor > 0.5
+            ):
+                n_flat = (np.linalg.eigvalsh(stored[1]) <= self.floor).sum(1)
                 gaps = stored[0] - weights @ stored[0]
                 whole = (stored[1] + outer(gaps, gaps)).T @ weights
                 flat = n_flat > (np.linalg.eigvalsh(whole) <= self.floor).sum()

@@ -114,10 +114,10 @@ class Problem:
         """Whether each component holds at least half a row."""
         return self.split(state)[0] * self.total_weight >= 0.5 * min(self.weights.min(), 1)
 
-    def collapsed(self, state: Array) -> Any:
+    def collapsed(self, state: Array, model: Model) -> Any:
         """Whether each component that holds any data has collapsed."""
         shares, stored = self.split(state)
         flags = np.zeros(len(shares), dtype=bool)
-        for part, own in zip(self.parts, stored, strict=True):
-            flags |= part.collapsed(part.estimate(own, shares * self.total_weight), own, shares)
+        for part, estimate, own in zip(self.parts, model.estimates, stored, strict=True):
+            flags |= part.collapsed(estimate, own, shares)
         return flags & (shares * self.total_weight > 1e-6 * self.weights.min())

@@ -1,20 +1,23 @@
 """The distinct rows of the data, and k-means++ starts drawn from them."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.cluster import kmeans_plusplus
 
 from vbcore.families import Family
 from vbcore.families.linear import map_cells
+from vbcore.families.scales import column_range
 from vbcore.families.terms import Array
 from vbcore.models.mixture.problem import Problem
 
 _SAMPLE_ROWS = 10_000
 _LLOYD_STEPS = 10
+#: k-means stops when less than this share of the rows changes cluster.
+_SETTLED = 0.01
 
 
 def distinct_rows(
@@ -32,7 +35,7 @@ def distinct_rows(
         # Unrelated multipliers, so that unlike rows of small integers get unlike keys.
         direction = 1.5 + np.sin(np.arange(first, first := first + table.shape[1]) ** 2.0)
         if not family.keeps_sparse:
-            span = np.ptp(table, axis=0)
+            span = np.ptp(column_range(table), axis=0)
             direction /= np.where(span > 0, np.maximum(span, 1e-150), np.inf)
         keys += table @ direction
     order = np.argsort(keys)
@@ -55,7 +58,7 @@ def _without_nan(table: Any) -> Any:
         return table
     if values is not table:
         return map_cells(lambda x: np.nan_to_num(x, nan=-1.0), table)
-    low, high = np.nan_to_num([np.fmin.reduce(table), np.fmax.reduce(table)])
+    low, high = np.nan_to_num(column_range(table))
     return np.where(np.isnan(table), np.where(high > low, 2 * low - high, -1 - 2 * low**2), table)
 
 
@@ -82,23 +85,38 @@ class Starts:
             return sparse.hstack([sparse.csr_array(piece) for piece in pieces], format="csr")
         return np.hstack(pieces) if len(pieces) > 1 else pieces[0]
 
-    def draw(self, random_state: np.random.RandomState, refine: bool) -> Array:
+    def draw(self, rng: np.random.Generator, refine: bool) -> Array:
         """A k-means++ start. To ``refine`` it by k-means makes it better, but less varied."""
         n_centres = min(self._n_components, len(self.weights))
         if n_centres == 1:
             return self._from_labels(np.zeros(len(self.weights), dtype=np.intp))
-        centres, _ = kmeans_plusplus(
-            self._points, n_centres, sample_weight=self.weights, random_state=random_state
-        )
+        centres = self._seeds(n_centres, rng)
         labels = self._nearest(centres)
         for _ in range(_LLOYD_STEPS * refine):
             shares = self._shares(labels)[:, :n_centres]
             counts = np.bincount(labels, self.weights, n_centres)[:, None]
             np.divide(shares.T @ self._points, counts, out=centres, where=counts > 0)
             labels, before = self._nearest(centres), labels
-            if np.array_equal(labels, before):
+            if self.weights @ (labels != before) < _SETTLED:
                 break
         return self._from_labels(labels)
+
+    def _seeds(self, n_centres: int, rng: np.random.Generator) -> Array:
+        """Greedy k-means++. scikit-learn's takes longer to check its input than a small fit."""
+        points, weights = self._points, self.weights
+        lengths = (points * points).sum(axis=1)
+        centres = np.empty((n_centres, points.shape[1]))
+        chance, nearest = weights, np.inf
+        for k, draws in enumerate(rng.random((n_centres, 2 + int(math.log(n_centres))))):
+            cumulative = chance.cumsum()
+            picks = cumulative.searchsorted((draws if k else draws[:1]) * cumulative[-1])
+            tried = points[picks] if isinstance(points, np.ndarray) else points[picks].toarray()
+            distances = (-2 * tried) @ points.T + lengths + lengths[picks, None]
+            distances = np.minimum(np.maximum(distances, 0), nearest)
+            best = (distances @ weights).argmin()
+            centres[k], nearest = tried[best], distances[best]
+            chance = nearest * weights
+        return centres
 
     def around(self, centres: Array) -> Array:
         """The start that gives each row to the nearest of some embedded points."""
