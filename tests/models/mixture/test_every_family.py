@@ -1,3 +1,4 @@
+import copy
 import functools
 import itertools
 
@@ -69,7 +70,8 @@ def test_a_fit_climbs_finds_the_classes_and_reports_its_own_objective(family, me
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_the_m_step_raises_the_bound_and_opens_a_gap(family):
     X = two_classes(family, width=2)
-    before, after = (model(family, 3, max_iter=n, accelerate=False).fit(X) for n in (1, 2))
+    before = model(family, 3, max_iter=1).fit(X)
+    after = copy.deepcopy(before).set_params(warm_start=True).fit(X)
     q = before.predict_proba(X)
     old, new = before.decompose(X, q), after.decompose(X, q)
     assert abs(old.kl) < 1e-10 < new.kl
