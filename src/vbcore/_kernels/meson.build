@@ -24,7 +24,7 @@ endif
 # Each folder adds its kernels, as module name: source.
 kernels = {'special': files('special.pyx')}
 fs = import('fs')
-foreach folder : ['aspect', 'weights', 'mixture', 'fast_em', 'io']
+foreach folder : ['aspect', 'weights', 'mixture', 'fast_em', 'imaging', 'io']
   if fs.exists(folder / 'meson.build')
     subdir(folder)
   endif
