@@ -25,7 +25,7 @@ _HOMES = {
     "read_corpus": "io",
     "save": "io",
 }
-_SUBMODULES = ("families", "plot", "special")
+_SUBMODULES = ("families", "io", "plot", "special", "weights")
 
 __all__ = sorted(_HOMES)
 
