@@ -69,7 +69,9 @@ def per_pass():
                 ("vb", mixture.BayesianGaussianMixture),
             ):
                 # Each has taken two steps from its own k-means start.
-                ours = GaussianMixture(method=method, max_iter=3, n_jobs=1, **shared).fit(X)
+                ours = GaussianMixture(
+                    method=method, max_iter=3, accelerate=False, n_jobs=1, **shared
+                ).fit(X)
                 peer = peer_class(max_iter=2, **shared).fit(X)
                 slow, fast = peer_pass(peer, X), our_pass(ours, X)
                 print_row(
@@ -139,7 +141,7 @@ def acceleration():
             deaths["days"],
         )
     ]
-    for width, size, apart in (1, 2, 1.5), (2, 3, 1.5), (2, 4, 2.0), (5, 5, 1.0):
+    for width, size, apart in (1, 3, 3.0), (2, 3, 1.5), (2, 4, 2.0), (5, 5, 1.0):
         X = clusters(5000, width, size, apart, seed=3)
         cases.append((f"5,000 x {width}, {size} overlapping", GaussianMixture(size), X, None))
     for name, model, X, weights in cases:

@@ -104,6 +104,16 @@ def test_jumps_out_of_the_parameter_space_are_dropped(failure):
     assert is_legal(run.state)
 
 
+def test_a_fall_is_excused_only_up_to_what_the_model_says_that_rounding_explains():
+    def step(x):
+        return Step(-1e-3 * (x > 2), x + 1)
+
+    options = {"tol": 1e-6, "max_iter": 50, "accelerate": False}
+    assert climb(step, 2.0, excuse=lambda x: 2e-3, **options).converged
+    with pytest.warns(BoundDecreasedWarning):
+        climb(step, 2.0, excuse=lambda x: 5e-4, **options)
+
+
 def test_a_certificate_replaces_the_estimate():
     run = climb(lambda x: Step(0.0, x / 2, gap=x), 1.0, tol=0.01, max_iter=50, accelerate=False)
     assert (run.gap, run.n_iter) == (2**-7, 8)

@@ -65,6 +65,7 @@ def climb(
     project: Callable[[Any], Any] | None = None,
     rounding: float = 1e-12,
     noise: float | None = None,
+    excuse: Callable[[Any], float] | None = None,
     memory: int = 0,
     verbose: bool = False,
     label: str = "EM",
@@ -75,6 +76,8 @@ def climb(
     is kept only if it is no worse. ``project`` repairs a jump that left the parameter space, or
     returns None to refuse it; so does a step that fails or gives NaN there. Jumps are measured
     in the state's own coordinates, so keep those on like scales.
+
+    ``excuse(state)``, asked only after a fall, is how large a one ill conditioning there explains.
 
     With ``memory`` above 0, Anderson mixing of that many steps follows each jump for as long as it
     gains. The state must then be one vector, and ``project`` must leave only legal states.
@@ -99,7 +102,7 @@ def climb(
             state, here = previous.state, step(previous.state)
             gain = _finite(here.objective, label, len(progress.history) + 1) - previous.objective
             noise = max(rounding * abs(previous.objective), least_noise)
-            if gain < -noise:
+            if gain < -noise and not (excuse and gain > -excuse(state)):
                 progress.record(previous.objective)
                 _alarm(label, -gain, len(progress.history))
                 state, here, gap = before, previous, math.inf

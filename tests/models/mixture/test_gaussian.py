@@ -162,6 +162,16 @@ def test_a_column_that_adds_nothing_leaves_the_clusters_alone(kind, method, extr
     assert not wider.collapsed_.any()
 
 
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_collinear_columns_with_gaps_raise_no_false_alarm(kind):
+    X = blobs(200, 4, apart=9)
+    X = np.c_[X, X[:, 0] - X[:, 3]]
+    X[np.random.default_rng(0).random(X.shape) < 0.2] = np.nan
+    model = fit(X, 3, kind)
+    assert model.converged_
+    assert model.score(X) * len(X) == pytest.approx(model.log_likelihood_)
+
+
 @kinds
 def test_surplus_components_empty_themselves(kind):
     model = fit(blobs(600, apart=9, seed=1), 8, kind, "vb")

@@ -183,7 +183,7 @@ cdef class Full(Dense):
     def __init__(self, rows, means, whiteners, precisions, sums):
         self.means, self.whiteners, self.precisions = means, whiteners, precisions
         Dense.__init__(self, rows, precisions is not None, self.means.shape[0], sums)
-        self.work = Buffer(self.has_missing * self.d * (self.d + 2))
+        self.work = Buffer(self.has_missing * 2 * self.d * (self.d + 1))
 
     cdef void score(self, Py_ssize_t first, Py_ssize_t n, double* scores) noexcept nogil:
         cdef Py_ssize_t k
@@ -215,62 +215,81 @@ cdef class Full(Dense):
 
         Adds the log volume of their conditional to the score, or its covariance to the sums.
         """
-        cdef Py_ssize_t i, a, b, m, d = self.d, last_m = 0
+        cdef Py_ssize_t i, a, b, c, m, d = self.d, last_m = 0
         cdef Py_ssize_t* columns
         cdef Py_ssize_t* last_columns = NULL
-        cdef double* covariance = self.work.data
-        cdef double* pull
-        cdef double* z
+        cdef double* roots = self.work.data
+        cdef double* pull = roots + 2 * d * d
+        cdef double* z = pull + d
         cdef double* x
-        cdef double total, log_volume = 0
+        cdef double* root
+        cdef double* second
+        cdef double along, log_volume = 0
         for i in range(n * self.has_missing):
             columns, m = self.missing + self.starts[i], self.starts[i + 1] - self.starts[i]
             if m == 0 or (share and share[i] == 0):
                 continue
             if m != last_m or memcmp(columns, last_columns, m * sizeof(Py_ssize_t)):
-                for a in range(m):
-                    for b in range(m):
-                        covariance[a * m + b] = self.precisions[k, columns[a], columns[b]]
-                log_volume = (m * log(2 * M_PI) - invert(covariance, m)) / 2
+                log_volume = conditional_roots(&self.whiteners[k, 0, 0], d, columns, m, roots)
                 last_m, last_columns = m, columns
-            x, pull, z = self.tile.data + i, covariance + d * d, covariance + d * (d + 1)
+            x = self.tile.data + i
+            for a in range(m):
+                x[columns[a] * LINE] = self.means[k, columns[a]]
             for b in range(d):
                 z[b] = x[b * LINE] - self.means[k, b]
             for a in range(m):
-                z[columns[a]] = 0
-            for a in range(m):
-                total = 0
-                for b in range(d):
-                    total += self.precisions[k, columns[a], b] * z[b]
-                pull[a] = total
-            for a in range(m):
-                total = 0
-                for b in range(m):
-                    total += covariance[a * m + b] * pull[b]
+                pull[a] = inner(&self.precisions[k, columns[a], 0], z, d)
+            for c in range(m):
+                root = roots + c * (d + m) + d
+                along = inner(root, pull, c + 1)
+                for a in range(c + 1):
+                    x[columns[a] * LINE] -= along * root[a]
                     if share:
-                        self.sums[k, columns[a] * (d + 1) + columns[b]] += (
-                            share[i] * covariance[a * m + b]
-                        )
-                x[columns[a] * LINE] = self.means[k, columns[a]] - total
+                        second = &self.sums[k, columns[a] * (d + 1)]
+                        for b in range(a + 1):
+                            second[columns[b]] += share[i] * root[a] * root[b]
             if score:
                 score[i] += log_volume
 
 
-cdef double invert(double* matrix, Py_ssize_t m) noexcept nogil:
-    """Invert a positive definite matrix in place, by Gauss-Jordan, and give its log determinant."""
-    cdef Py_ssize_t p, i, j
-    cdef double factor, log_determinant = 0
-    for p in range(m):
-        log_determinant += log(matrix[p * m + p])
-        factor, matrix[p * m + p] = 1 / matrix[p * m + p], 1
+cdef inline double inner(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    cdef vdouble vectors = every(0)
+    cdef double rest = 0
+    cdef Py_ssize_t i
+    for i in range(n // width()):
+        vectors += at(a)[i] * at(b)[i]
+    for i in range(n - n % width(), n):
+        rest += a[i] * b[i]
+    return vsum(vectors) + rest
+
+
+cdef double conditional_roots(
+    const double* whitener, Py_ssize_t d, const Py_ssize_t* columns, Py_ssize_t m, double* out
+) noexcept nogil:
+    """Factor the covariance of some columns given the rest, and return the log of its volume.
+
+    Each of the m rows of out gets d numbers of scratch, then a root: the covariance is the sum of
+    the roots' outer products. This is Gram-Schmidt on the whitener's columns, since inverting a
+    block of the precision would square the condition number.
+    """
+    cdef Py_ssize_t a, b, j
+    cdef double* row
+    cdef double factor, log_volume = 0
+    for a in range(m):
+        row = out + a * (d + m)
+        for j in range(d):
+            row[j] = whitener[j * d + columns[a]]
         for j in range(m):
-            matrix[p * m + j] *= factor
-        for i in range(m):
-            if i != p:
-                factor, matrix[i * m + p] = matrix[i * m + p], 0
-                for j in range(m):
-                    matrix[i * m + j] -= factor * matrix[p * m + j]
-    return log_determinant
+            row[d + j] = j == a
+        for b in range(a):
+            factor = inner(row, out + b * (d + m), d)
+            for j in range(d + b + 1):
+                row[j] -= factor * out[b * (d + m) + j]
+        factor = 1 / sqrt(inner(row, row, d))
+        for j in range(d + a + 1):
+            row[j] *= factor
+        log_volume += log(sqrt(2 * M_PI) * factor)
+    return log_volume
 
 
 cdef class Sparse(Term):

@@ -238,6 +238,7 @@ class BaseMixture(DensityMixin, BaseEstimator, ABC):
             accelerate=self.accelerate,
             project=problem.project,
             noise=problem.noise,
+            excuse=problem.worst_rounding,
             memory=_MEMORY,
             verbose=self.verbose,
             label=type(self).__name__,

@@ -4,6 +4,7 @@ The state is one vector: the components' shares of the data, then what each part
 VB differ only in what the M-step makes of it.
 """
 
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vbcore.families import Dirichlet
-from vbcore.families.terms import Array
+from vbcore.families.terms import Array, FullTerm, Rows
 from vbcore.inference.driver import Step
 from vbcore.models.mixture.parts import Estimate, GaussianPart, LinearPart, Stored
 from vbcore.models.mixture.passes import Components, cut_blocks, total_sums
@@ -40,7 +41,7 @@ class Problem:
         self.concentration = concentration
         self.total_weight = float(weights.sum())
         self.log_base = sum(part.log_base for part in parts)
-        self._data = [part.rows for part in parts]
+        self.data = [part.rows for part in parts]
         self._blocks: list[slice] = []
         self._layout: list[list[tuple[slice, tuple[int, ...]]]] = []
 
@@ -49,6 +50,13 @@ class Problem:
         """The rounding error of the objective, whose terms may cancel to almost nothing."""
         n_cells = sum(part.table.size for part in self.parts) / len(self.weights)
         return 1e-13 * self.total_weight * (1 + n_cells) + 2e-15 * abs(self.log_base)
+
+    def on_sample(self, index: Any, shares: Array) -> "Problem":
+        """The same fit, with some rows standing for all. The objective is off by a constant."""
+        sample = copy.copy(self)
+        sample.data = [Rows(rows.values[index], rows.has_missing) for rows in self.data]
+        sample.weights, sample._blocks = shares * self.total_weight, []
+        return sample
 
     def join(self, shares: Array, stored: Sequence[Stored]) -> Array:
         groups = [[shares], *stored]
@@ -81,8 +89,8 @@ class Problem:
 
     def expect(self, components: Components) -> tuple[float, Array]:
         """The E-step: the log density of the data, and the state that its statistics give."""
-        self._blocks = self._blocks or cut_blocks(components, self._data)
-        sums: Any = total_sums(components, self._data, self.weights, self._blocks, self.n_jobs)
+        self._blocks = self._blocks or cut_blocks(components, self.data)
+        sums: Any = total_sums(components, self.data, self.weights, self._blocks, self.n_jobs)
         log_density, counts = sums[:2]
         stored = [
             part.store(term.statistics(part.rows, own, counts), counts)
@@ -103,6 +111,18 @@ class Problem:
         for part, own, anchor in zip(self.parts, stored, safe, strict=True):
             part.repair(own, anchor)
         return jump
+
+    def worst_rounding(self, state: Array) -> float:
+        """How far rounding can move the objective, where a covariance is all but singular."""
+        error = 0.0
+        for term in self.maximise(state).components.terms:
+            if isinstance(term, FullTerm):
+                variances = np.square(np.linalg.inv(term.whiteners)).sum(2)
+                conditions = (term.precisions.diagonal(0, 1, 2) * variances).sum(1)
+                error += (
+                    1e-15 * conditions @ (self.split(state)[0] * self.total_weight + term.width)
+                )
+        return error
 
     def largest_first(self, state: Array) -> Array:
         shares, stored = self.split(state)

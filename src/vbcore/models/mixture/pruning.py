@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vbcore.families.terms import Array, Rows
+from vbcore.families.terms import Array
 from vbcore.inference.driver import Run
 from vbcore.models.mixture.passes import evaluate
 from vbcore.models.mixture.problem import Problem
@@ -49,8 +49,7 @@ def _redundant(problem: Problem, starts: Starts, state: Array) -> list[Any]:
     occupied = problem.occupied(state)
     if occupied.sum() < 2:
         return []
-    sample = [Rows(p.rows.values[starts.index], p.rows.has_missing) for p in problem.parts]
-    responsibilities = evaluate(model.components, sample, "shares", problem.n_jobs)
+    responsibilities = evaluate(model.components, starts.sample.data, "shares", problem.n_jobs)
     loss = np.log1p(1e-15 - shares) - starts.weights @ np.log1p(1e-15 - responsibilities)
     # No saving on parameters makes up for the loss of a large cluster that stands apart.
     hopeless = (loss > 10 * shares) & (loss * problem.total_weight > 2 * model.kl / occupied.sum())

@@ -12,9 +12,11 @@ from vbcore.families import Family
 from vbcore.families.linear import map_cells
 from vbcore.families.scales import column_range
 from vbcore.families.terms import Array
+from vbcore.models.mixture.parts import GaussianPart
 from vbcore.models.mixture.problem import Problem
 
 _SAMPLE_ROWS = 10_000
+_CANDIDATES, _TRIAL_STEPS = 3, 4
 _LLOYD_STEPS = 10
 #: k-means stops when less than this share of the rows changes cluster.
 _SETTLED = 0.01
@@ -85,8 +87,29 @@ class Starts:
             return sparse.hstack([sparse.csr_array(piece) for piece in pieces], format="csr")
         return np.hstack(pieces) if len(pieces) > 1 else pieces[0]
 
+    @functools.cached_property
+    def sample(self) -> Problem:
+        return self._problem.on_sample(self.index, self.weights)
+
     def draw(self, rng: np.random.Generator, refine: bool) -> Array:
-        """A k-means++ start. To ``refine`` it by k-means makes it better, but less varied."""
+        """A k-means++ start. To ``refine`` it makes it better, but less varied.
+
+        One clustering often joins two classes and splits a third, from which EM never recovers.
+        So unless there are only a few Gaussians, the best of several after a few steps is taken.
+        """
+        is_gaussian = all(isinstance(part, GaussianPart) for part in self._problem.parts)
+        if not refine or self._n_components <= (3 if is_gaussian else 1):
+            return self._clustering(rng, refine)
+        starts = [self._clustering(rng, refine) for _ in range(_CANDIDATES)]
+        return max(map(self._trial, starts), key=lambda trial: trial[0])[1]
+
+    def _trial(self, state: Array) -> tuple[tuple[bool, float], Array]:
+        for _ in range(_TRIAL_STEPS):
+            objective, state, *_ = self.sample.step(state)
+        collapsed = self.sample.collapsed(state, self.sample.maximise(state))
+        return (not collapsed.any(), objective), state
+
+    def _clustering(self, rng: np.random.Generator, refine: bool) -> Array:
         n_centres = min(self._n_components, len(self.weights))
         if n_centres == 1:
             return self._from_labels(np.zeros(len(self.weights), dtype=np.intp))
