@@ -54,8 +54,12 @@ class Binomial(ColumnFamily):
         return self.n_trials * parameters
 
     def default_prior(self, X: Any, sample_weight: ArrayLike | None = None) -> Beta:
-        """The uniform distribution."""
-        return Beta(1.0, 1.0)
+        """The widest Beta with no pole whose mean is the column's. At 1/2 it is uniform.
+
+        A uniform prior on thousands of rare outcomes would leave a mixture one component.
+        """
+        seen = self.update(Beta(1.0, 1.0), self.statistics(X, sample_weight)).natural()
+        return Beta(*(part / np.minimum(*seen) for part in seen))
 
 
 @dataclass(frozen=True, init=False, repr=False)

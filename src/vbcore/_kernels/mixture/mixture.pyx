@@ -13,7 +13,7 @@ from mixture_tiles cimport (
     LINE, PADDING, ROWS, add_diagonal_moments, add_dots, add_full_moments, at, dot, every, fill,
     load_tile, normalise, round_up, score_diagonal, score_full, score_linear, width,
 )
-from simd cimport flush_denormals, restore_denormals, vdouble, vsum
+from simd cimport flush_denormals, put, restore_denormals, vdouble, vsum
 
 # In sums, a responsibility below exp(-41.5) = 1e-18 counts as 0, so that its row can be skipped.
 cdef double NEGLIGIBLE = 41.5

@@ -83,7 +83,9 @@ cdef class Dense(Term):
         cdef double* picked = self.picked.data
         cdef double* picked_share = picked + (self.d + 1) * LINE
         cdef const double* line = share[0]
-        cdef Py_ssize_t i, j, count = 0
+        cdef const double* tile = self.tile.data
+        cdef vdouble gathered = every(0)
+        cdef Py_ssize_t i, j, group, count = 0, d = self.d
         x[0] = self.tile.data
         if worth_it:
             for i in range(n):
@@ -94,12 +96,15 @@ cdef class Dense(Term):
         for i in range(n):
             chosen[count] = <int>i
             count += line[i] > 0
-        for j in range(self.d + 1):
-            line = share[0] if j == self.d else self.tile.data + j * LINE
-            picked = picked_share if j == self.d else self.picked.data + j * LINE
-            at(picked)[count // width()] = every(0)
-            for i in range(count):
-                picked[i] = line[chosen[i]]
+        # Whole vectors, filled out with the last row at a share of 0.
+        for i in range(round_up(count, width())):
+            picked_share[i] = line[chosen[i]] if i < count else 0
+            chosen[i] = chosen[min(i, count - 1)]
+        for group in range(round_up(count, width()) // width()):
+            for j in range(d):
+                for i in range(width()):
+                    put(&gathered, i, tile[j * LINE + chosen[group * width() + i]])
+                at(picked + j * LINE)[group] = gathered
         x[0], share[0] = self.picked.data, picked_share
         return round_up(count, width())
 
