@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,6 +127,16 @@ def test_acceleration_cuts_the_passes_on_overlapping_clusters_by_three():
     fast, plain = fit(X), fit(X, accelerate=False, max_iter=20_000)
     assert fast.log_likelihood_ > plain.log_likelihood_ - 1e-3
     assert 3 * fast.n_iter_ < plain.n_iter_
+
+
+def test_no_array_of_rows_by_components_is_held():
+    X = blobs(300_000, 1)
+    tracemalloc.start()
+    with pytest.warns(ConvergenceWarning):
+        fit(X, 60, "tied", max_iter=2, means_init=np.linspace(-5, 5, 60)[:, None]).predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * len(X) * 60 / 4
 
 
 def test_the_iteration_cap_is_not_convergence():

@@ -149,6 +149,14 @@ def test_counts_of_very_different_sizes_are_told_apart(method):
     assert_allclose(model.means_.ravel(), [2, 5e5, 1e9], rtol=0.1)
 
 
+def test_thousands_of_rare_outcomes_do_not_merge_the_classes_under_vb():
+    rng = np.random.default_rng(0)
+    chances = np.zeros((2, 3000))
+    chances[0, :40] = chances[1, 40:80] = 0.3
+    X = sparse.csr_array(rng.random((200, 3000)) < chances.repeat(100, axis=0))
+    assert Mixture(4, family="bernoulli", method="vb", random_state=0).fit(X).n_occupied_ == 2
+
+
 def test_an_exponential_component_on_the_zeros_is_flagged():
     X = np.r_[np.random.default_rng(0).exponential(size=200) + 0.1, np.zeros(60)][:, None]
     with pytest.warns(CollapseWarning):

@@ -10,8 +10,9 @@ from sklearn.utils.validation import validate_data
 from vbcore._validation import check_non_negative, check_sample_weight
 from vbcore.families import Gaussian, Normal
 from vbcore.families.terms import Array
-from vbcore.models.mixture.base import BaseMixture, Group
+from vbcore.models.mixture.base import BaseMixture
 from vbcore.models.mixture.columns import check_observed, column_names
+from vbcore.models.mixture.density import Group
 from vbcore.models.mixture.parts import GaussianPart
 from vbcore.models.mixture.problem import Problem
 from vbcore.models.mixture.starts import Starts

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from vbcore._validation import check_memory, check_sample_weight, checked_csr
 from vbcore.families import Categorical, Gaussian, Multinomial
 from vbcore.families.terms import Array
-from vbcore.models.mixture.base import BaseMixture, Group
+from vbcore.models.mixture.base import BaseMixture
 from vbcore.models.mixture.columns import (
     NAMED_FAMILIES,
     as_numbers,
@@ -19,6 +19,7 @@ from vbcore.models.mixture.columns import (
     find_labels,
     group_columns,
 )
+from vbcore.models.mixture.density import Group
 
 
 class Mixture(BaseMixture):
