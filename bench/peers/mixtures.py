@@ -141,7 +141,9 @@ def acceleration():
             deaths["days"],
         )
     ]
-    for width, size, apart in (1, 3, 3.0), (2, 3, 1.5), (2, 4, 2.0), (5, 5, 1.0):
+    X = np.random.default_rng(0).normal(np.repeat([0, 2], [1700, 300]))[:, None]
+    cases.append(("1,700 N(0, 1) with 300 N(2, 1)", GaussianMixture(2), X, None))
+    for width, size, apart in (2, 3, 1.5), (2, 4, 2.0), (5, 5, 1.0):
         X = clusters(5000, width, size, apart, seed=3)
         cases.append((f"5,000 x {width}, {size} overlapping", GaussianMixture(size), X, None))
     for name, model, X, weights in cases:
