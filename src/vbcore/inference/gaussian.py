@@ -3,16 +3,23 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import lapack
 
+from vbcore._validation import check_integer
 from vbcore.inference.driver import Run
 from vbcore.inference.evidence import Evidence
 from vbcore.inference.lbfgs import lbfgs
 
 Array = NDArray[np.float64]
+
+#: The most fresh draws that a log joint is given at a time.
+BATCH = 1024
+#: Fitting a Gaussian to fixed draws more closely than this only fits their errors.
+_DRAWS_TOL = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,3 +139,42 @@ def fit_gaussian(
 
     run = lbfgs(bound, np.zeros(d * (d + 3) // 2), tol=tol, max_iter=max_iter, label="direct")
     return replace(run, state=unpack(run.state))
+
+
+def monte_carlo_bound(
+    log_joint: Callable[[Array], tuple[Array, Array]],
+    values: Callable[[Array], Array],
+    start: Gaussian,
+    *,
+    n_draws: int,
+    random_state: Any,
+    tol: float,
+    max_iter: int,
+) -> Evidence:
+    """The best Gaussian's bound: fitted on one set of draws, and estimated on another.
+
+    ``log_joint`` is as for `fit_gaussian`, and ``values`` is the same without the gradients.
+    """
+    n_draws = check_integer(n_draws, "n_draws", low=100)
+    rng, d = np.random.default_rng(random_state), len(start.mean)
+    # Mirrored draws with exactly unit covariance integrate a cubic without error.
+    half = max(500, 2 * d)
+    nodes = np.linalg.qr(rng.standard_normal((half, d)))[0] * math.sqrt(half)
+    nodes, weights = np.vstack([nodes, -nodes]), np.full(2 * half, 0.5 / half)
+    run = fit_gaussian(
+        log_joint, start, nodes, weights, tol=max(tol, _DRAWS_TOL), max_iter=max_iter
+    )
+    ratios = []
+    for first in range(0, n_draws, BATCH):
+        standard = rng.standard_normal((min(BATCH, n_draws - first), d))
+        ratios.append(values(run.state.points(standard)) + np.square(standard).sum(axis=1) / 2)
+    terms = np.concatenate(ratios) + run.state.log_volume
+    return Evidence(
+        float(terms.mean()),
+        "estimate",
+        "direct",
+        std_error=float(terms.std(ddof=1)) / math.sqrt(n_draws),
+        posterior=run.state,
+        n_iter=run.n_iter,
+        converged=run.converged,
+    )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from vbcore._blocks import serial_blas
 from vbcore._validation import check_integer, check_memory
 from vbcore.inference.evidence import Evidence
-from vbcore.inference.gaussian import Gaussian
+from vbcore.inference.gaussian import BATCH, Gaussian
 
 Array = NDArray[np.float64]
 
@@ -18,7 +18,6 @@ DEFAULT_DRAWS = 20_000
 #: With fewer effective draws than this, the standard error cannot be trusted.
 FEWEST_EFFECTIVE = 50
 _ADAPTATIONS = 4
-_BATCH = 1024
 
 
 def importance_sample(
@@ -71,7 +70,7 @@ def _draw(
         - (df + d) / 2 * np.log1p(np.square(standard).sum(axis=1) / df)
     )
     with np.errstate(all="ignore"):
-        values = [log_joint(proposal.points(standard[i : i + _BATCH])) for i in range(0, n, _BATCH)]
+        values = [log_joint(proposal.points(standard[i : i + BATCH])) for i in range(0, n, BATCH)]
     # NaN comes from overflow far out in the tails, where the integrand is 0.
     log_weights = np.fmax(np.concatenate(values) - log_density, -np.inf)
     if not math.isfinite(peak := log_weights.max()):

@@ -59,8 +59,9 @@ def check_finite(values: Array, name: str) -> None:
 
 
 def column_names(X: Any, n_columns: int, prefix: str = "x") -> list[str]:
-    """A DataFrame's column names, or x0, x1 and so on."""
-    names = getattr(X, "columns", None)
+    """A DataFrame's column names, a Series' name, or x0, x1 and so on."""
+    name = getattr(X, "name", None)
+    names = getattr(X, "columns", [name] if isinstance(name, str) else None)
     return [f"{prefix}{j}" for j in range(n_columns)] if names is None else list(map(str, names))
 
 

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 import vbcore
 from tests.models.regression_checks import assert_brackets, failed_estimator_checks, grid_integral
 from vbcore import RandomEffects
-from vbcore.models.random_effects import CollinearityWarning, fitting, grouped
+from vbcore.models.random_effects import CollinearityWarning, UnidentifiedWarning, fitting, grouped
 
 METHODS = ("auto", "em", "fast_em")
 
@@ -361,3 +361,85 @@ def test_scikit_learns_checks_pass_where_they_apply():
         "check_regressors_no_decision_function",
         "check_estimators_empty_data_messages",
     }
+
+
+@pytest.mark.parametrize("ratio", [1e3, 1e6])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_huge_slope_does_not_swamp_a_small_intercept(method, ratio):
+    X, y, groups, Z = simulate(n_groups=30, sds=(1.0, ratio))
+    model = RandomEffects(method=method).fit(X, y, groups, Z)
+    # With the huge effect first, its direction is already an axis of the working basis.
+    easy = RandomEffects().fit(X, y, groups, Z[:, ::-1])
+    assert model.converged_
+    assert model.log_likelihood_ == pytest.approx(easy.log_likelihood_, abs=1e-7)
+    assert model.covariance_ == pytest.approx(easy.covariance_[::-1, ::-1], rel=1e-3)
+    assert model.predict(X, groups, Z) == pytest.approx(
+        easy.predict(X, groups, Z[:, ::-1]), abs=1e-3
+    )
+    assert 0.5 < model.covariance_[0, 0] < 2
+
+
+def test_turning_to_the_axes_of_large_effects_changes_no_result(monkeypatch):
+    X, y, groups, Z = simulate(sds=(1.0, 300.0))
+
+    def results():
+        model = RandomEffects(reml=True).fit(X, y, groups, Z)
+        bound = model.evidence(X, y, groups, Z, method="reverse_em")
+        parts = model.group_effects_, model.group_effects_std_error_, bound.posterior.scale
+        return np.concatenate([[model.log_likelihood_, bound.log_evidence], *map(np.ravel, parts)])
+
+    turned = results()
+    monkeypatch.setattr(fitting, "_SWAMPING_SD", math.inf)
+    assert not np.array_equal(turned, plain := results())
+    assert turned == pytest.approx(plain, rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize("fault", ["trait", "two times", "indicators"])
+def test_variances_that_the_data_cannot_determine_are_reported(fault):
+    rng, rows = np.random.default_rng(0), np.arange(120)
+    groups = rows // (2 if fault == "two times" else 6)
+    y = rng.standard_normal(60)[groups] + rng.standard_normal(120)
+    X, Z = {
+        "trait": (None, with_ones(groups % 2)),
+        "two times": (None, with_ones(rows % 2)),
+        "indicators": (groups[:, None] == np.arange(1, 20), None),
+    }[fault]
+    with pytest.warns(UnidentifiedWarning):
+        RandomEffects(reml=True).fit(X, y, groups, Z)
+
+
+def test_a_slope_on_a_trait_with_three_values_is_determined():
+    X, y, groups, _ = simulate()
+    assert RandomEffects().fit(X, y, groups, with_ones(groups % 3)).converged_
+
+
+def test_select_can_weigh_no_effect_against_three():
+    X, y, groups, Z = simulate(sds=(1.0, 1.0, 1.0))
+    found = vbcore.select(RandomEffects(), X, y, groups=groups, Z=Z, prior_scale=[0, None])
+    assert found.best_index == 1
+
+
+def test_the_direct_bound_is_no_looser_than_reversed_em_under_a_dominant_prior():
+    data, model = simulate(n_groups=5), RandomEffects(prior_scale=1e4)
+    direct, hidden = (model.evidence(*data, method=m) for m in ("direct", "reverse_em"))
+    assert direct.log_evidence >= hidden.log_evidence - 1e-9
+
+
+def test_labels_that_can_match_none_of_the_fit_are_refused_and_others_are_found():
+    X, y, groups, _ = simulate()
+    times = pd.Timestamp("2020-01-01") + pd.to_timedelta(groups, "D")
+    model = RandomEffects().fit(X, y, times)
+    assert np.array_equal(model.predict(X, list(times)), model.predict(X, times))
+    with pytest.raises(ValueError, match=r"such as datetime\.date"):
+        model.predict(X, times.date)
+    text = groups.astype(str)
+    model = RandomEffects().fit(X, y, text.astype(np.dtypes.StringDType()))
+    assert np.array_equal(model.predict(X, text), model.predict(X, list(text)))
+    assert not np.allclose(model.predict(X, text), model.predict(X))
+
+
+def test_a_series_gives_its_name_to_its_effect():
+    X, y, groups, Z = simulate()
+    model = RandomEffects().fit(X, y, groups, pd.Series(Z[:, 1], name="dose"))
+    assert model.effect_names_ == ["dose"]
+    assert model.predict(X, groups, Z[:, 1]).shape == y.shape

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from vbcore._validation import check_integer
 from vbcore.inference import gaussian
 from vbcore.inference.evidence import Evidence
 from vbcore.inference.importance import importance_sample
@@ -21,8 +20,6 @@ from vbcore.models.factor_analysis.variational import FactorPrior, reverse_em, s
 
 #: The most parameters, about n_features * (n_components + 1), that these methods take.
 MAX_PARAMETERS = 1000
-#: Fitting a Gaussian to fixed draws more closely than this only fits their errors.
-_DRAWS_TOL = 1e-3
 _BATCH_SIZE = 30_000
 
 
@@ -129,31 +126,10 @@ def laplace(joint: Joint, **limits: Any) -> Evidence:
     return gaussian.laplace(joint.at, joint.start, **limits)
 
 
-def direct(joint: Joint, n_draws: int, random_state: Any, *, tol: float, max_iter: int) -> Evidence:
-    """The best Gaussian's bound: fitted on one set of draws, and estimated on another."""
-    n_draws = check_integer(n_draws, "n_draws", low=100)
-    rng, d = np.random.default_rng(random_state), len(joint.start)
-    start = laplace(joint, tol=tol, max_iter=max_iter).posterior
-    # Mirrored draws with exactly unit covariance integrate a cubic without error.
-    half = max(500, 2 * d)
-    nodes = np.linalg.qr(rng.standard_normal((half, d)))[0] * math.sqrt(half)
-    nodes, weights = np.vstack([nodes, -nodes]), np.full(2 * half, 0.5 / half)
-    limits: dict[str, Any] = {"tol": max(tol, _DRAWS_TOL), "max_iter": max_iter}
-    run = gaussian.fit_gaussian(joint.with_gradients, start, nodes, weights, **limits)
-    ratios = []
-    for first in range(0, n_draws, 1024):
-        standard = rng.standard_normal((min(1024, n_draws - first), d))
-        ratios.append(joint.values(run.state.points(standard)) + np.square(standard).sum(1) / 2)
-    terms = np.concatenate(ratios) + run.state.log_volume
-    return Evidence(
-        float(terms.mean()),
-        "estimate",
-        "direct",
-        std_error=float(terms.std(ddof=1)) / math.sqrt(n_draws),
-        posterior=run.state,
-        n_iter=run.n_iter,
-        converged=run.converged,
-    )
+def direct(joint: Joint, n_draws: int, random_state: Any, **limits: Any) -> Evidence:
+    start = laplace(joint, **limits).posterior
+    draws = {"n_draws": n_draws, "random_state": random_state}
+    return gaussian.monte_carlo_bound(joint.with_gradients, joint.values, start, **draws, **limits)
 
 
 def sampling(joint: Joint, n_draws: int, random_state: Any, **limits: Any) -> Evidence:

@@ -1,6 +1,7 @@
 """The random-effects estimator."""
 
 import math
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -23,10 +24,14 @@ from vbcore.models._table import (
 from vbcore.models.random_effects import labels
 from vbcore.models.random_effects.data import Data, read_data, read_design, read_predictors
 from vbcore.models.random_effects.evidence import Settings, integrate
-from vbcore.models.random_effects.fitting import maximise
+from vbcore.models.random_effects.fitting import maximise, on_principal_axes
 from vbcore.models.random_effects.grouped import Grouped, conditioned, inverse, summarise
 
 Array = NDArray[np.float64]
+
+
+class UnidentifiedWarning(UserWarning):
+    """Other variances would fit the data exactly as well."""
 
 
 class RandomEffects(RegressorMixin, FastEMEstimator):
@@ -135,7 +140,7 @@ class RandomEffects(RegressorMixin, FastEMEstimator):
 
         Warns
         -----
-        CollinearityWarning
+        CollinearityWarning, UnidentifiedWarning
         """
         options = self._fit_options()
         data = read_data(X, y, groups, Z, self, reset=True)
@@ -150,11 +155,19 @@ class RandomEffects(RegressorMixin, FastEMEstimator):
             criterion, constant = grouped.likelihood(bool(self.reml))
             run = maximise(grouped, criterion, start, self.method, **options)
             self._keep(grouped, run, criterion.counts[-1])
+            is_identified = grouped.is_identified()
         self._record(run, constant)
         self.groups_ = data.groups
         self.effect_names_ = None if Z is None else column_names(Z, grouped.n_effects, "z")
         if self.collinear_.any():
             warn_collinear(np.array(fitted_names(self))[self.collinear_].tolist())
+        if not is_identified:
+            message = (
+                "These data cannot determine all the variances, so covariance_ is one of many that "
+                "fit equally well. Does Z have a column that is constant within groups, or as many "
+                "columns as a group has rows? Does X have a column for every group?"
+            )
+            warnings.warn(message, UnidentifiedWarning, stacklevel=2)
         if not run.converged:
             advice = "Raise max_iter. If a variance is near 0, EM crawls: use method='auto'."
             warn_unconverged("RandomEffects", run.n_iter, advice)
@@ -162,7 +175,8 @@ class RandomEffects(RegressorMixin, FastEMEstimator):
 
     def _summarise(self, data: Data) -> tuple[Grouped, Array]:
         has_intercept = bool(self.fit_intercept)
-        return conditioned(summarise(*data[:3], data.codes, has_intercept, self.n_jobs))
+        grouped = summarise(*data[:3], data.codes, has_intercept, self.n_jobs)
+        return on_principal_axes(*conditioned(grouped))
 
     def _keep(self, grouped: Grouped, run: Run, df: float) -> None:
         """Carry the fit back to the data's own units."""

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vbcore._validation import check_integer, check_number
+from vbcore._validation import check_number
 from vbcore.inference.driver import Run, Step, climb
 from vbcore.inference.evidence import Evidence, Kind
-from vbcore.inference.gaussian import Gaussian, fit_gaussian, laplace
+from vbcore.inference.gaussian import Gaussian, fit_gaussian, laplace, monte_carlo_bound
 from vbcore.inference.importance import importance_sample
 from vbcore.inference.quadrature import gauss_hermite, integrate_line
 from vbcore.models._wishart import InverseWishart, read_matrix
@@ -23,7 +23,6 @@ Array = NDArray[np.float64]
 
 #: By the number of effects, the Gauss-Hermite nodes an axis: to fit the bound, and to evaluate it.
 _NODES = {1: (32, 96), 2: (5, 15)}
-_FITTING_DRAWS = 1000
 #: Of reversed EM, where it only finds a start for another method.
 _STARTING_PASSES = 100
 _KINDS: dict[str, Kind] = {"laplace": "approximation", "sampling": "estimate", "exact": "exact"}
@@ -53,12 +52,13 @@ def integrate(
     if np.ndim(settings.scale) == 0 and settings.scale == 0:
         # Every method gives the same number. It keeps its kind, so that it can be ranked.
         value = float(criterion.at(0 * start).value + constant)
-        error = 0.0 if method == "sampling" else None
-        return Evidence(value, _KINDS.get(method, "lower_bound"), method, error, n_iter=1)
+        is_drawn = method == "direct" and p not in _NODES
+        kind = _KINDS.get(method, "estimate" if is_drawn else "lower_bound")
+        return Evidence(value, kind, method, 0.0 if kind == "estimate" else None, n_iter=1)
     if method == "exact" and p > 1:
         raise ValueError(f"method='exact' needs one random effect a group, but Z has {p} columns.")
 
-    z_root = inverse(grouped.z_basis)
+    z_root: Any = np.linalg.inv(grouped.z_basis)
     default = InverseWishart(p + 1, np.diag(0.25 / np.square(z_root).sum(axis=0)))
     prior = InverseWishart.prior(settings.df, settings.scale, default).mapped(z_root)
     passes = limits["max_iter"] if method == "reverse_em" else _STARTING_PASSES
@@ -80,7 +80,9 @@ def integrate(
         )
         found = Evidence(value, "exact", method, n_iter=found.n_iter, converged=finished)
     elif method == "direct":
-        found = _direct(joint, found.posterior, **sampling, **limits)
+        found = _direct(joint, found.posterior, sampling, **limits)
+        if found.kind == "lower_bound":  # Where the prior dominates, an inverse Wishart fits best.
+            found = replace(found, log_evidence=max(found.log_evidence, run.objective))
     return replace(found, log_evidence=float(found.log_evidence + constant), posterior=None)
 
 
@@ -179,33 +181,13 @@ def _lower_inverses(L: Array) -> Array:
     return inverses
 
 
-def _direct(
-    joint: _Joint, start: Gaussian, *, n_draws: int, random_state: Any, **limits: Any
-) -> Evidence:
+def _direct(joint: _Joint, start: Gaussian, sampling: dict[str, Any], **limits: Any) -> Evidence:
     """The best Gaussian over the triangle: by quadrature or, past two effects, by Monte Carlo."""
-    size, error = len(start.mean), None
-    if joint.p in _NODES:
-        coarse, (nodes, weights) = (gauss_hermite(count, size) for count in _NODES[joint.p])
-        run = fit_gaussian(joint, start, *coarse, **limits)
-        # Nodes this light change next to nothing, and lie far enough out to overflow.
-        counts = weights > 1e-15
-        mean = weights[counts] @ joint.values(run.state.points(nodes[counts]))
-        value = mean + run.state.entropy
-    else:
-        n_draws, rng = (
-            check_integer(n_draws, "n_draws", low=100),
-            np.random.default_rng(random_state),
-        )
-        half = rng.standard_normal((max(_FITTING_DRAWS // 2, 10 * size), size))
-        # Antithetic draws with exactly the right covariance fit a Gaussian without error.
-        half = np.linalg.qr(half)[0] * math.sqrt(len(half))
-        draws = np.concatenate([half, -half])
-        run = fit_gaussian(joint, start, draws, np.full(len(draws), 1 / len(draws)), **limits)
-        fresh = rng.standard_normal((n_draws, size))
-        ratios = joint.values(run.state.points(fresh)) + np.square(fresh).sum(axis=1) / 2
-        value, error = (
-            ratios.mean() + run.state.log_volume,
-            float(ratios.std(ddof=1) / n_draws**0.5),
-        )
-    kind: Kind = "lower_bound" if error is None else "estimate"
-    return Evidence(value, kind, "direct", error, n_iter=run.n_iter, converged=run.converged)
+    if joint.p not in _NODES:
+        return monte_carlo_bound(joint, joint.values, start, **sampling, **limits)
+    coarse, (nodes, weights) = (gauss_hermite(count, len(start.mean)) for count in _NODES[joint.p])
+    run = fit_gaussian(joint, start, *coarse, **limits)
+    # Nodes this light change next to nothing, and lie far enough out to overflow.
+    counts = weights > 1e-15
+    value = weights[counts] @ joint.values(run.state.points(nodes[counts])) + run.state.entropy
+    return Evidence(value, "lower_bound", "direct", n_iter=run.n_iter, converged=run.converged)

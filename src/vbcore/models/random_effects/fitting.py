@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from vbcore.inference.driver import Run, Step, climb
 from vbcore.inference.newton import Quadratic, newton
-from vbcore.models.random_effects.grouped import NO_NOISE, Criterion, Grouped, Point, inverse
+from vbcore.models.random_effects.grouped import NO_NOISE, Criterion, Grouped, Point
 
 Array = NDArray[np.float64]
 
@@ -20,6 +20,8 @@ Array = NDArray[np.float64]
 _NEARLY_ZERO = 1e-3
 #: Effects this many times larger than the noise mean that the noise is vanishing.
 _LARGEST_SD = 1e8
+#: Effects this many times larger than the noise can swamp the digits of smaller ones.
+_SWAMPING_SD = 100.0
 
 
 class Axes(NamedTuple):
@@ -38,6 +40,15 @@ class Axes(NamedTuple):
     @property
     def factor(self) -> Array:
         return self.directions * self.sds
+
+
+def on_principal_axes(grouped: Grouped, start: Array) -> tuple[Grouped, Array]:
+    """Where effects are huge, give them columns of Z to themselves, and renew the first guess."""
+    if grouped.n_effects == 1 or start.max() < _SWAMPING_SD:
+        return grouped, start
+    rough = _newton(grouped, grouped.likelihood(False)[0], start, tol=1.0, max_iter=100).state
+    start = np.diag(np.maximum(rough.sds, 1.0))
+    return grouped.turned(rough.directions).whitened_at(start), start
 
 
 def maximise(
@@ -124,23 +135,22 @@ def _em(
     Plain EM refits the variance of c and of the noise. The expanded form also refits A. Under
     REML the coefficients are hidden too, which is what their counts in the criterion express.
     """
-    p = grouped.n_effects
-    R, T = grouped.summaries[:, :p], grouped.summaries[:, p:]
-    zz, zu = np.einsum("iag,ibg->abg", R, R), np.einsum("iag,ikg->akg", R, T)
+    p, R = grouped.n_effects, grouped.summaries[:, : grouped.n_effects]
+    zz = np.einsum("iag,ibg->abg", R, R)
 
+    # Each update is a change driven by the gradient. Its sums of squares would cancel.
     def step(axes: Axes) -> Step:
         point, A = criterion.at(axes.factor), axes.factor
-        whitening = inverse(point.root.T)
-        second = np.tensordot(A, A.T @ (point.spread - point.information), (0, 0))
-        second += np.eye(p)[:, :, None]
-        normal = np.tensordot(zz, second, (2, 2)).transpose(0, 2, 1, 3).reshape(p * p, -1)
-        residuals = (whitening * criterion.counts).T @ zu
-        cross = (np.tensordot(residuals, point.scores, ((1, 2), (0, 2))) @ A).ravel()
-        entries = np.linalg.solve(normal, cross) if expanded else A.ravel()
-        squares = np.square(grouped.total_root @ whitening).sum(axis=0) @ criterion.counts
-        noise = (squares + entries @ (normal @ entries - 2 * cross)) / grouped.n_rows
-        A = entries.reshape(p, p)
-        factor = A @ np.linalg.cholesky(second[:, :, : grouped.n_groups].mean(axis=2) / noise)
+        slope = 2 * point.gradient @ A
+        spread = np.eye(p) + A.T @ slope / grouped.n_groups
+        squares = grouped.n_rows - (A * slope).sum()
+        if expanded:
+            second = np.tensordot(A, A.T @ (point.spread - point.information), (0, 0))
+            second += np.eye(p)[:, :, None]
+            normal = np.tensordot(zz, second, (2, 2)).transpose(0, 2, 1, 3).reshape(p * p, -1)
+            change = np.linalg.solve(normal, slope.ravel()).reshape(p, p)
+            A, squares = A + change, squares - (change * slope).sum()
+        factor = A @ np.linalg.cholesky(spread * (grouped.n_rows / squares))
         return Step(point.value, Axes.of(factor), extra=point)
 
     return climb(step, Axes.of(start), accelerate=False, **options)

@@ -90,8 +90,9 @@ class Grouped:
     kept: NDArray[np.intp]
     #: What was subtracted from each kept column of U.
     centre: Array
-    #: The centred U times this upper triangle is the working U, and likewise for Z.
+    #: The centred U times this upper triangle is the working U.
     basis: Array
+    #: Z times this is the working Z.
     z_basis: Array
     summaries: Array
     #: Square roots of the working U's cross-products: within groups, and in all.
@@ -139,6 +140,32 @@ class Grouped:
             within_root=self.within_root @ change,
             total_root=self.total_root @ change,
         )
+
+    def whitened_at(self, factor: Array) -> "Grouped":
+        """In the basis where C is the identity at this factor of Gamma."""
+        return self.rebased(inverse(self.criterion(0, 1).at(factor).root.T))
+
+    def turned(self, rotation: Array) -> "Grouped":
+        """With the working Z multiplied by an orthogonal matrix."""
+        p, rows = self.n_effects, self.summaries.transpose(2, 0, 1)
+        rows = np.concatenate([rows[..., :p] @ rotation, rows[..., p:]], axis=2)
+        summaries = np.ascontiguousarray(np.moveaxis(np.asarray(np.linalg.qr(rows, "r")), 0, -1))
+        return replace(self, z_basis=self.z_basis @ rotation, summaries=summaries)
+
+    def is_identified(self) -> bool:
+        """Whether every change of the variances changes the distribution of the residuals."""
+        if self.n_fixed >= self.n_rows - self.within_df:
+            within, plain = self.residual_variances()
+            if within is not None and math.isclose(within, plain, rel_tol=1e-9):
+                return False
+        # Inner products among the identity and the changes Z E Z' of the rows' covariance.
+        p, R = self.n_effects, self.summaries[:, : self.n_effects]
+        zz = np.einsum("iag,ibg->abg", R, R).reshape(p * p, -1)
+        pairs, traces = (zz @ zz.T).reshape(p, p, p, p), zz.sum(axis=1).reshape(p, p)
+        a, b = np.tril_indices(p)
+        gram = (pairs[a[:, None], a, b[:, None], b] + pairs[a[:, None], b, b[:, None], a]) / 2
+        beyond_noise = gram - np.outer(traces[a, b], traces[a, b]) / self.n_rows
+        return bool(np.linalg.eigvalsh(beyond_noise)[0] > 1e-13 * gram.max())
 
     def residual_variances(self) -> tuple[float | None, float]:
         """By least squares, in working units: on X and every group's Z, and on X alone.
@@ -215,8 +242,7 @@ def conditioned(grouped: Grouped) -> tuple[Grouped, Array]:
         raise ValueError(NO_NOISE)
     ratio = 1.0 if within is None else plain / within - 1
     factor = np.eye(p) * math.sqrt(max(ratio / p, 0.1 * grouped.n_groups / grouped.n_rows))
-    root = grouped.criterion(0, 1).at(factor).root
-    return grouped.rebased(inverse(root.T)), factor
+    return grouped.whitened_at(factor), factor
 
 
 def triangle(columns: Array, n_jobs: int | None) -> Array:

@@ -1,9 +1,20 @@
 """Group labels of any kind, as whole-number codes."""
 
+import datetime
+import numbers
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+_ALIKE = (
+    str,
+    bytes,
+    tuple,
+    (datetime.datetime, np.datetime64),
+    (datetime.timedelta, np.timedelta64),
+    (numbers.Number, np.bool_),
+)
 
 
 def encode(groups: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
@@ -58,11 +69,20 @@ def find(labels: NDArray[Any], known: NDArray[Any]) -> NDArray[np.intp]:
     if labels.dtype.kind == known.dtype.kind != "O":
         places = np.minimum(np.searchsorted(known, labels), len(known) - 1)
         return np.where(known[places] == labels, places, -1)
-    is_text = [kind in "US" for kind in (labels.dtype.kind, known.dtype.kind)]
-    if "O" not in (labels.dtype.kind, known.dtype.kind) and any(is_text):
+    if _sorts(labels).isdisjoint(_sorts(known)):
         raise ValueError(
-            f"groups holds labels such as {labels[0].item()!r}, "
-            f"but the model was fitted to labels such as {known[0].item()!r}."
+            f"groups holds labels such as {_example(labels)}, "
+            f"but the model was fitted to labels such as {_example(known)}."
         )
     lookup = {label: place for place, label in enumerate(known)}
     return np.array([lookup.get(label, -1) for label in labels], dtype=np.intp)
+
+
+def _sorts(labels: NDArray[Any]) -> set[Any]:
+    """The labels' types, counting as one those whose values can be equal."""
+    types = set(map(type, labels if labels.dtype == object else labels[:1]))
+    return {next((sort for sort in _ALIKE if issubclass(kind, sort)), kind) for kind in types}
+
+
+def _example(labels: NDArray[Any]) -> str:
+    return repr(labels[0] if labels.dtype.kind in "mM" else labels[:1].tolist()[0])
