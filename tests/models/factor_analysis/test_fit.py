@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
-from sklearn import decomposition
+from sklearn import datasets, decomposition
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -253,3 +253,25 @@ def test_needless_factors_still_converge_to_a_true_likelihood():
         fit = FactorAnalysis(3).fit(X := factor_rows(5000, 8, 1, seed=seed))
         assert fit.converged_
         assert fit.log_likelihood_ == pytest.approx(fit.score_samples(X).sum(), abs=1e-5)
+
+
+@pytest.mark.parametrize("share", [0, 0.02])
+@pytest.mark.parametrize("method", METHODS)
+def test_by_default_every_method_finds_the_higher_of_two_peaks(method, share):
+    X = with_gaps(factor_rows(500, 12, 4, seed=2), share)
+    fit = FactorAnalysis(2, method=method).fit(X)
+    thorough = FactorAnalysis(2, n_init=20, random_state=1).fit(X)
+    assert fit.log_likelihood_ == pytest.approx(thorough.log_likelihood_, abs=1e-3)
+    assert fit.log_likelihood_ > FactorAnalysis(2, n_init=1).fit(X).log_likelihood_ + 40
+    assert_array_equal(fit.components_, FactorAnalysis(2, method=method).fit(X).components_)
+
+
+def test_one_factor_of_the_diabetes_data_is_not_left_on_a_lower_peak():
+    X = datasets.load_diabetes().data
+    peer = decomposition.FactorAnalysis(1, svd_method="lapack").fit(X)
+    assert FactorAnalysis(1).fit(X).score(X) >= peer.score(X)
+
+
+def test_a_covariance_is_not_taken_for_rows():
+    with pytest.raises(ValueError, match="pass n_samples"):
+        FactorAnalysis().fit(HEYWOOD)

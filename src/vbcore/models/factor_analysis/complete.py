@@ -16,7 +16,7 @@ NOISE_FLOOR = 1e-6
 #: Eigenvalues larger than this swamp the digits of those near 1.
 _HUGE = 1e3
 #: With many columns, eigenvectors are dear and expanded EM often needs only a few passes.
-_MANY_COLUMNS, _OPENING_PASSES = 64, 25
+MANY_COLUMNS, _OPENING_PASSES = 64, 25
 
 
 class Factors(NamedTuple):
@@ -57,7 +57,7 @@ def maximise(scatter: Scatter, n: int, start: Factors, method: str, **options: A
 
     if method != "auto":
         return iterate()
-    if len(start.log_noise) < _MANY_COLUMNS:
+    if len(start.log_noise) < MANY_COLUMNS:
         return profile(scatter, n, start, **options)
     opening = iterate(tol=options["tol"] / 10, max_iter=min(options["max_iter"], _OPENING_PASSES))
     options["max_iter"] -= opening.n_iter

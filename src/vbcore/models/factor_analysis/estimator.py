@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +19,7 @@ from vbcore.inference.importance import DEFAULT_DRAWS
 from vbcore.models._estimator import EVIDENCE_ADVICE, FastEMEstimator
 from vbcore.models.factor_analysis import collapsed, complete, incomplete
 from vbcore.models.factor_analysis.complete import Factors
+from vbcore.models.factor_analysis.peaks import higher_peak
 from vbcore.models.factor_analysis.rotation import ROTATIONS, rotated
 from vbcore.models.factor_analysis.sample import (
     Array,
@@ -62,14 +62,15 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FastEMEs
         Each loading is normal with mean 0 and variance ``psi / prior_loading_precision``.
     prior_mean_precision : float
         The mean is normal about 0, with the rows' covariance over this.
-    n_init : int
-        Starts to try. The first is fixed and the rest are random.
+    n_init : int or "auto"
+        Starts to try. The first is fixed and the rest are random. "auto" tries more than one only
+        where the likelihood is apt to have several peaks.
     tol : float
         Stop when at most this many nats are left to gain.
     max_iter : int
         The most passes from each start.
     random_state : int or Generator, optional
-        For the starts after the first, and for the draws of `evidence`.
+        For the starts after the first, which repeat even with None, and for `evidence`.
     n_jobs : int, optional
         Threads; by default every usable core. The result does not depend on it.
     verbose : bool
@@ -109,7 +110,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FastEMEs
         prior_noise_scale: float = 0.2,
         prior_loading_precision: float = 0.5,
         prior_mean_precision: float = 0.01,
-        n_init: int = 1,
+        n_init: int | str = "auto",
         tol: float = 1e-6,
         max_iter: int = 10_000,
         random_state: Any = None,
@@ -158,7 +159,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FastEMEs
                     f"{k} factors are too many for {p} columns: the loadings are not identified.",
                     stacklevel=2,
                 )
-            run = best_run(self._runs(sample, k, options))
+            run = self._maximise(sample, k, options)
             mean, factors = run.state
             loadings, noise = rotated(factors, self.rotation), factors.noise
             self.heywood_ = complete.heywood_cases(run.extra, factors)
@@ -174,22 +175,24 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FastEMEs
             warn_unconverged("FactorAnalysis", run.n_iter)
         return self
 
-    def _runs(self, sample: Sample, k: int, options: dict[str, Any]) -> Iterator[Run]:
-        """One from each start. Its state is the mean and factors, and its extra their target."""
+    def _maximise(self, sample: Sample, k: int, options: dict[str, Any]) -> Run:
+        """The run's state is the mean and factors, and its extra the covariance that they fit."""
         has_gaps = len(sample.partial) > 0
         scatter = incomplete.first_scatter(sample, self.n_jobs) if has_gaps else sample.scatter
-        noises = [complete.first_noise(scatter, k)]
-        if (n_init := check_integer(self.n_init, "n_init")) > 1:
-            rng = np.random.default_rng(self.random_state)
-            noises.extend(rng.uniform(0.02, 1, (n_init - 1, len(sample.scale))))
-        for noise in noises:
-            start = complete.first_factors(scatter, noise, k)
+
+        def run_from(start: Factors) -> Run:
             if has_gaps:
                 run = incomplete.maximise(sample, start, self.method, self.n_jobs, **options)
-                yield replace(run, extra=Scatter(run.extra))
-            else:
-                run = complete.maximise(scatter, sample.n, start, self.method, **options)
-                yield replace(run, state=(0.0, run.state), extra=scatter)
+                return replace(run, extra=Scatter(run.extra))
+            run = complete.maximise(scatter, sample.n, start, self.method, **options)
+            return replace(run, state=(0.0, run.state), extra=scatter)
+
+        is_auto = isinstance(self.n_init, str) and self.n_init == "auto"
+        n_more = None if is_auto else check_integer(self.n_init, "n_init, unless 'auto',") - 1
+        first = run_from(complete.first_factors(scatter, complete.first_noise(scatter, k), k))
+        seed = 0 if self.random_state is None else self.random_state
+        rival = higher_peak(first.extra, sample.n, first.state[1], n_more, seed)
+        return first if rival is None else best_run([first, run_from(rival)])
 
     def transform(self, X: ArrayLike) -> Array:
         """The factor scores: each row's expected factors, given the values that it has."""
@@ -313,7 +316,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FastEMEs
             result = collapsed.evidence(sample, k, prior, method, n_draws, seed, **limits)
         if not result.converged:
             warn_unconverged(f"The evidence by {method!r}", result.n_iter, EVIDENCE_ADVICE)
-        return replace(result, log_evidence=result.log_evidence + sample.offset)
+        value = float(result.log_evidence + sample.offset)
+        return replace(result, log_evidence=value, converged=bool(result.converged))
 
     def _rows(self, X: ArrayLike, *, reset: bool, **checks: Any) -> Array:
         return validate_data(self, X, reset=reset, dtype=float, ensure_all_finite=False, **checks)
@@ -322,6 +326,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FastEMEs
         rows = self._rows(X, reset=reset, ensure_min_samples=2 if n_samples is None else 1)
         names = getattr(self, "feature_names_in_", None)
         if n_samples is None:
+            _refuse_covariance(rows)
             return from_rows(rows, names, self.n_jobs)
         return from_covariance(rows, check_integer(n_samples, "n_samples", low=2), names)
 
@@ -361,6 +366,14 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FastEMEs
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _refuse_covariance(rows: Array) -> None:
+    if 2 < len(rows) == rows.shape[1] and np.allclose(rows, rows.T, rtol=1e-6, atol=0):
+        raise ValueError(
+            "X is square and symmetric, like a covariance. If it is one, pass n_samples, the "
+            "number of rows behind it. If it holds rows, put them in another order."
+        )
 
 
 def _degrees_of_freedom(p: int, k: int) -> int:
