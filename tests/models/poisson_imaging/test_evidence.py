@@ -124,3 +124,12 @@ def test_what_is_out_of_range_is_refused():
         PoissonImaging([1.0], prior_rate=0).evidence([1, 2])
     with pytest.raises(ValueError, match="prior_rate has shape"):
         PoissonImaging([1.0], prior_rate=[1, 2, 3]).evidence([1, 2])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rounding_in_huge_counts_is_not_taken_for_a_falling_bound(seed):
+    counts = np.random.default_rng(seed).poisson(1e9, 6)
+    model = PoissonImaging([0.25, 0.5, 0.25])
+    bound = model.evidence(counts, method="reverse_em")
+    assert bound.converged
+    assert 0 < model.evidence(counts, method="laplace").log_evidence - bound.log_evidence < 8

@@ -248,3 +248,17 @@ WRONG_ADJOINT = LinearOperator((2, 2), matvec=lambda x: x, rmatvec=lambda x: 2 *
 def test_bad_input_is_named(settings, counts, message):
     with pytest.raises(ValueError, match=message):
         PoissonImaging(**settings).fit(counts)
+
+
+@pytest.mark.parametrize("early_stopping", [True, False])
+def test_an_off_centre_psf_opens_the_edges_that_only_the_outside_can_light(early_stopping):
+    psf, counts = np.array([0, 0, 0, 0.7, 0.3]), np.full(30, 100.0)
+    fit = PoissonImaging(psf, early_stopping=early_stopping).fit(counts)
+    assert fit.edges_ == "open"
+    assert_allclose(fit.intensity_, 100, rtol=1e-4)
+    assert (
+        fit.evidence(counts).log_evidence
+        == fit.set_params(edges="open").evidence(counts).log_evidence
+    )
+    with pytest.raises(ValueError, match="counts at index 0"):
+        PoissonImaging(psf, edges="dark").fit(counts)

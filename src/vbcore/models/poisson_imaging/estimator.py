@@ -18,6 +18,7 @@ from vbcore.models.poisson_imaging.maximise import maximise
 from vbcore.models.poisson_imaging.operators import Array, Blur, Matrix, as_real
 from vbcore.models.poisson_imaging.problem import (
     Problem,
+    UnlitCountsError,
     checked_background,
     checked_counts,
     checked_psf,
@@ -47,7 +48,8 @@ class PoissonImaging(FastEMEstimator):
         Stop by generalised cross-validation. If False, go on to the maximum.
     edges : {"auto", "dark", "open"}
         With a ``psf``: whether all is dark outside the frame, or the scene goes on and is fitted
-        there too. "auto" tests the counts when stopping early, and otherwise means "dark".
+        there too. "auto" tests the counts when stopping early. Otherwise it means "dark", unless
+        some counts can only have come from outside.
     prior_rate : float or array_like, optional
         For `evidence`: the rate of each pixel's exponential prior. By default the prior expects
         as many counts as there are above the background.
@@ -130,12 +132,7 @@ class PoissonImaging(FastEMEstimator):
         if not isinstance(self.early_stopping, bool | np.bool_):
             raise ValueError(f"early_stopping must be True or False, not {self.early_stopping!r}.")
         with serial_blas():
-            values, is_open = checked_counts(counts, mask), self.edges == "open"
-            problem = self._problem(values, is_open)
-            if self.early_stopping and self.psf is not None and self.edges == "auto":
-                opened = self._problem(values, is_open=True)
-                if is_open := light_enters(problem, opened):
-                    problem = opened
+            problem, is_open = self._edged(checked_counts(counts, mask), bool(self.early_stopping))
             if self.early_stopping:
                 run, self.stopped_early_ = stop_early(problem, self.method, **options)
             else:
@@ -180,7 +177,7 @@ class PoissonImaging(FastEMEstimator):
         """
         limits = self._evidence_options(method)
         with serial_blas():
-            problem = self._problem(checked_counts(counts, mask), self.edges == "open")
+            problem = self._edged(checked_counts(counts, mask), tests_rim=False)[0]
             if problem.n_pixels > (limit := integrals.MAX_PIXELS[method]):
                 raise ValueError(
                     f"The evidence by {method!r} is limited to {limit:,} pixels, but there are "
@@ -202,8 +199,20 @@ class PoissonImaging(FastEMEstimator):
             warn_unconverged(f"The evidence by {method!r}", result.n_iter, EVIDENCE_ADVICE)
         return result
 
-    def _problem(self, counts: Array, is_open: bool) -> Problem:
+    def _edged(self, counts: Array, tests_rim: bool) -> tuple[Problem, bool]:
+        """The problem, and whether its edges are open."""
         check_choice(self.edges, "edges", ("auto", "dark", "open"))
+        if self.edges != "auto" or self.psf is None:
+            return self._problem(counts, self.edges == "open"), self.edges == "open"
+        try:
+            dark = self._problem(counts, is_open=False)
+        except UnlitCountsError:  # Under an off-centre psf, some bins see only the outside.
+            return self._problem(counts, is_open=True), True
+        if tests_rim and light_enters(dark, opened := self._problem(counts, is_open=True)):
+            return opened, True
+        return dark, False
+
+    def _problem(self, counts: Array, is_open: bool) -> Problem:
         if (self.psf is None) == (self.operator is None):
             raise ValueError("Give exactly one of psf and operator.")
         background = checked_background(self.background, counts.shape)

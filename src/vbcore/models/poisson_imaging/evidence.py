@@ -83,7 +83,8 @@ def _reverse(problem: Problem, prior_rate: Array, shift: Array, **limits: Any) -
         return Step(value + prior_terms, np.sqrt((point.image + shift) * point.back))
 
     start = np.sqrt((problem.level + shift) * problem.sensitivity)
-    return climb(step, start, rounding=_ROUNDING, label="reverse EM", **limits)
+    noise = _ROUNDING + 1e-15 * problem.total
+    return climb(step, start, rounding=_ROUNDING, noise=noise, label="reverse EM", **limits)
 
 
 def _moments(shape: Array, start: Array) -> tuple[Array, Array, Array]:
@@ -200,7 +201,7 @@ def laplace(problem: Problem, prior_rate: Array, **limits: Any) -> Evidence:
     result = laplace_at(run, run.extra.curvature)
     # The prior of a pixel that no bin sees integrates to 1, not to Laplace's value.
     unseen = np.count_nonzero(problem.sensitivity == 0) * (1 - math.log(2 * math.pi) / 2)
-    return replace(result, log_evidence=result.log_evidence + unseen)
+    return replace(result, log_evidence=float(result.log_evidence + unseen))
 
 
 def sampling(

@@ -15,10 +15,12 @@ from vbcore.models.poisson_imaging.operators import FFT_NOISE, Array, Operator, 
 
 #: Stands for the count of a masked bin, here and in the kernels.
 MASKED = -1.0
-
-
 #: Smaller images gain too little from single precision.
 _ROUGH_PIXELS = 20_000
+
+
+class UnlitCountsError(ValueError):
+    """A bin has counts that nothing in the model can have sent."""
 
 
 class Point:
@@ -84,7 +86,7 @@ class Problem:
         impossible = (self.counts > 0) & (self.row_sums + self.background == 0)
         if impossible.any():
             place = tuple(map(int, np.unravel_index(impossible.argmax(), self.shape)))
-            raise ValueError(
+            raise UnlitCountsError(
                 f"There are counts at index {', '.join(map(str, place))}, where no pixel sends "
                 "light and the background is 0. Set a background, or mask that bin."
             )

@@ -161,6 +161,4 @@ def split_classes(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int8]]:
     if other == y[0]:
         return y[:1].copy(), np.full(len(y), 1 if other else -1, dtype=np.int8)
     is_last = is_other if other > y[0] else ~is_other
-    return np.array(sorted([y[0], other]), dtype=y.dtype), is_last.view(np.int8) * np.int8(
-        2
-    ) - np.int8(1)
+    return np.array(sorted([y[0], other]), dtype=y.dtype), 2 * is_last.view(np.int8) - 1
