@@ -119,3 +119,15 @@ def test_what_is_out_of_range_is_refused():
         FactorAnalysis(3).evidence(factor_rows(20, 400, 1))
     with pytest.raises(ValueError, match="noise_scale must be"):
         FactorAnalysis(prior_noise_scale=0).evidence(factor_rows(50, 5, 1))
+
+
+@pytest.mark.parametrize("method", ["reverse_em", "laplace", "direct", "sampling"])
+def test_the_evidence_covers_the_peak_with_more_mass(method, monkeypatch):
+    X = factor_rows(500, 12, 4, seed=2)
+
+    def evidence():
+        return FactorAnalysis(2, random_state=0).evidence(X, method=method, n_draws=2000)
+
+    both = evidence()
+    monkeypatch.setattr("vbcore.models.factor_analysis.collapsed.higher_peak", lambda *_: None)
+    assert both.log_evidence > evidence().log_evidence + 20

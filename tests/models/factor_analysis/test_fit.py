@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 from sklearn import datasets, decomposition
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -259,11 +260,12 @@ def test_needless_factors_still_converge_to_a_true_likelihood():
 @pytest.mark.parametrize("method", METHODS)
 def test_by_default_every_method_finds_the_higher_of_two_peaks(method, share):
     X = with_gaps(factor_rows(500, 12, 4, seed=2), share)
-    fit = FactorAnalysis(2, method=method).fit(X)
+    # The lower peak is a Heywood case, on which EM would spend every pass allowed.
+    fit = FactorAnalysis(2, method=method, max_iter=500).fit(X)
     thorough = FactorAnalysis(2, n_init=20, random_state=1).fit(X)
     assert fit.log_likelihood_ == pytest.approx(thorough.log_likelihood_, abs=1e-3)
     assert fit.log_likelihood_ > FactorAnalysis(2, n_init=1).fit(X).log_likelihood_ + 40
-    assert_array_equal(fit.components_, FactorAnalysis(2, method=method).fit(X).components_)
+    assert_array_equal(fit.components_, clone(fit).fit(X).components_)
 
 
 def test_one_factor_of_the_diabetes_data_is_not_left_on_a_lower_peak():

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from vbcore.inference import gaussian
 from vbcore.inference.evidence import Evidence
+from vbcore.inference.gaussian import laplace, monte_carlo_bound
 from vbcore.inference.importance import importance_sample
 from vbcore.models.factor_analysis import complete
 from vbcore.models.factor_analysis.complete import Factors
+from vbcore.models.factor_analysis.peaks import higher_peak
 from vbcore.models.factor_analysis.sample import Array, Sample, Scatter
 from vbcore.models.factor_analysis.variational import FactorPrior, reverse_em, shared_constant
 
@@ -111,29 +112,33 @@ def evidence(
             f"The evidence by {method!r} is limited to {MAX_PARAMETERS:,} parameters, but this "
             f"model has {size:,}. Use method='reverse_em', or compare fits by bic."
         )
-    start = complete.first_factors(scatter, complete.first_noise(scatter, k), k)
-    start = complete.profile(scatter, n, start, tol=0.1, max_iter=50).state
-    start = complete.first_factors(scatter, start.noise + 2 * prior.noise_scale / n, k)
+    peak = complete.first_factors(scatter, complete.first_noise(scatter, k), k)
+    peak = complete.profile(scatter, n, peak, tol=0.1, max_iter=50).state
+    starts = [
+        complete.first_factors(scatter, found.noise + 2 * prior.noise_scale / n, k)
+        for found in (peak, higher_peak(scatter, n, peak, None, 0))
+        if found is not None
+    ]
+    # The higher peak need not be the one with more mass, so both are weighed.
     if method == "reverse_em":
-        return reverse_em(scatter, n, start, prior, **limits)
-    joint = Joint(scatter, n, prior, start)
+        return max((reverse_em(scatter, n, start, prior, **limits) for start in starts), key=_value)
+    joints = [Joint(scatter, n, prior, start) for start in starts]
+    modes = [laplace(joint.at, joint.start, **limits) for joint in joints]
+    near = max(modes, key=_value)
+    joint = joints[modes.index(near)]
     if method == "laplace":
-        return laplace(joint, **limits)
-    return (direct if method == "direct" else sampling)(joint, n_draws, random_state, **limits)
+        return near
+    draws: dict[str, Any] = {
+        "n_draws": n_draws,
+        "random_state": np.random.default_rng(random_state),
+    }
+    # Sampling wants only the direct bound's Gaussian, which fits better than Laplace's.
+    options = limits | draws | ({} if method == "direct" else {"n_draws": 100})
+    direct = monte_carlo_bound(joint.with_gradients, joint.values, near.posterior, **options)
+    if method == "direct":
+        return direct
+    return importance_sample(joint.values, direct.posterior, **draws)
 
 
-def laplace(joint: Joint, **limits: Any) -> Evidence:
-    return gaussian.laplace(joint.at, joint.start, **limits)
-
-
-def direct(joint: Joint, n_draws: int, random_state: Any, **limits: Any) -> Evidence:
-    start = laplace(joint, **limits).posterior
-    draws = {"n_draws": n_draws, "random_state": random_state}
-    return gaussian.monte_carlo_bound(joint.with_gradients, joint.values, start, **draws, **limits)
-
-
-def sampling(joint: Joint, n_draws: int, random_state: Any, **limits: Any) -> Evidence:
-    """Importance sampling from the direct bound's Gaussian, which fits better than Laplace's."""
-    rng = np.random.default_rng(random_state)
-    start = direct(joint, 100, rng, **limits).posterior
-    return importance_sample(joint.values, start, n_draws=n_draws, random_state=rng)
+def _value(found: Evidence) -> float:
+    return found.log_evidence

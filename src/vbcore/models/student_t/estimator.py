@@ -262,7 +262,8 @@ class StudentT(DensityMixin, FastEMEstimator):
         X, y, sample_weight
             As for `fit`.
         method : {"direct", "reverse_fast_em", "reverse_em", "laplace", "sampling"}
-            The first three are lower bounds, tightest first; for ``df=inf`` they are exact.
+            The first three are lower bounds, of which "direct" is the tightest; for ``df=inf``
+            they are exact.
             The last two take at most 60 columns.
         n_draws, random_state
             For "sampling".
