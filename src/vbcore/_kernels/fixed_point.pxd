@@ -2,6 +2,8 @@
 #
 #     u = exp(E log w),   z_i = m_i + (L_i - m_i) . u,   a <- alpha + u sum_i n_i (L_i - m_i) / z_i
 #
+# With `maximises`, u = a / sum(a) instead: plain EM, which climbs sum n log z + alpha . log u.
+#
 # Observations lie across the lanes: tiles[t * K + k] holds component k of tile t's observations,
 # each row with a maximum near 1. Spare lanes hold likelihood 1 and count 0. A vector of K numbers,
 # such as a or alpha, is padded with zeros to whole vectors.
@@ -30,6 +32,7 @@ cdef struct Mixture:
     void* work  # `work_vectors` of them. A step leaves u at the start.
     Py_ssize_t K, n_tiles
     double log_beta_alpha
+    bint maximises
 
 
 cdef inline Py_ssize_t work_vectors(Py_ssize_t K) noexcept nogil:
@@ -173,6 +176,29 @@ cdef inline bint share_among(
     return vsum(if_less(lowest, weight, splat(zero, 1), zero)) == 0
 
 
+cdef inline double plain_em_step(
+    const Mixture* mixture, const vector* a, vector* after, bint wants_objective
+) noexcept nogil:
+    """`step` under `maximises`. No z underflows, since alpha keeps every u above 0."""
+    cdef const vector* alpha = <const vector*>mixture.alpha
+    cdef vector* u = <vector*>mixture.work
+    cdef vector zero = splat(a[0], 0)
+    cdef vector size = zero, terms = zero
+    cdef Py_ssize_t j, n = vectors_for(zero, mixture.K)
+    cdef double objective = 0
+    for j in range(n):
+        size += a[j]
+    size = splat(zero, 1) / sum_all(size)
+    for j in range(n):
+        u[j] = a[j] * size
+        if wants_objective:
+            terms += alpha[j] * vlog_normal(u[j])
+    share_out(mixture, u, after, &objective if wants_objective else NULL)
+    for j in range(n):
+        after[j] += alpha[j]
+    return objective + vsum(terms)
+
+
 cdef inline double step(
     const Mixture* mixture, const vector* a, vector* after, bint wants_bound
 ) noexcept nogil:
@@ -185,6 +211,8 @@ cdef inline double step(
     cdef Py_ssize_t j, n = vectors_for(zero, mixture.K)
     cdef int spare = lanes(zero) - 1
     cdef double bound = 0, log_gamma_size = 0
+    if mixture.maximises:
+        return plain_em_step(mixture, a, after, wants_bound)
     for j in range(n):
         size += a[j]
     size = sum_all(size)
@@ -223,10 +251,12 @@ cdef inline void first_guess(const Mixture* mixture, vector* a) noexcept nogil:
         a[j] += alpha[j]
 
 
-cdef inline vector fisher_square(vector change, vector a) noexcept nogil:
-    """About change^2 trigamma(a), and 0 in the padding."""
+cdef inline vector fisher_square(const Mixture* mixture, vector change, vector a) noexcept nogil:
+    """About change^2 trigamma(a), or change^2 / a in plain EM, and 0 in the padding."""
     cdef vector share = change / a
-    return if_less(splat(a, 0), a, share * (change + share), splat(a, 0))
+    if not mixture.maximises:
+        change += share
+    return if_less(splat(a, 0), a, share * change, splat(a, 0))
 
 
 cdef inline int climb_fixed_point(
@@ -253,7 +283,7 @@ cdef inline int climb_fixed_point(
     while True:
         moves = size = zero
         for j in range(n):
-            moves += fisher_square(first[j] - a[j], a[j])
+            moves += fisher_square(mixture, first[j] - a[j], a[j])
             size += a[j]
         # A step gains about `speed`, and the gains add up like a geometric series.
         speed, noise = vsum(moves), by_precision(zero, 2e-7, 1e-15) * (vsum(size) + 1)
@@ -264,7 +294,7 @@ cdef inline int climb_fixed_point(
         passes += 1
         bends = zero
         for j in range(n):
-            bends += fisher_square(second[j] - first[j] - (first[j] - a[j]), a[j])
+            bends += fisher_square(mixture, second[j] - first[j] - (first[j] - a[j]), a[j])
         reach = sqrt(speed / vsum(bends))
         # A jump hides the slowest mode behind quick ones, so the slowest seen so far counts.
         slowest = max(reach, 1) if is_line else max(min(reach, 1e9), slowest)
@@ -321,7 +351,7 @@ cdef inline int climb_from_guess(
             reach = distance / (last_move - move)
             if not reach > 0:
                 break
-            gap = vsum(fisher_square(after - a[0], a[0])) * max(reach, 1)
+            gap = vsum(fisher_square(mixture, after - a[0], a[0])) * max(reach, 1)
             if gap <= tol and wants_bound:
                 n_iter[0] += passes
                 return True

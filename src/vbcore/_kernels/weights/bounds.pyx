@@ -102,6 +102,7 @@ def climb(
     mixture.alpha = memcpy(ladder.a + K, &alpha[0], K * sizeof(double))
     mixture.tiles, mixture.counts, mixture.work = problem.tiles, problem.counts, ladder.a + 3 * K
     mixture.K, mixture.log_beta_alpha = K, log_beta(&alpha[0], K)
+    mixture.maximises = False
     if top == DIRECT:
         make_direct(&ladder.direct, problem, NULL, alpha, owner)
     with nogil:
