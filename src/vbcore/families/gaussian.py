@@ -1,5 +1,6 @@
 """The Gaussian family, with each kind of covariance."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -10,8 +11,8 @@ from scipy.special import gammaln
 from vbcore import _kernels
 from vbcore._validation import check_choice, check_sample_weight
 from vbcore.families.base import Family, broadcast_prior, checked_shares
-from vbcore.families.normal_priors import LOG_2PI, NormalGamma, NormalWishart
-from vbcore.families.scales import Scales, column_scales
+from vbcore.families.normal_priors import LOG_2PI, NormalGamma, NormalWishart, outer
+from vbcore.families.scales import Scales, Slimness, column_scales, slimness
 from vbcore.families.terms import Array, DiagonalTerm, FullTerm, Moments, Rows, log_densities
 
 
@@ -64,7 +65,7 @@ class Gaussian(Family):
         return shapes[self.covariance_type]
 
     def in_support(self, x: Array) -> Any:
-        return (x >= -1e150) & (x <= 1e150)
+        return abs(x) <= 1e150
 
     def rows(self, X: Any) -> Rows:
         return Rows.of(X)
@@ -74,37 +75,36 @@ class Gaussian(Family):
         return np.zeros(len(X))
 
     def n_parameters(self, n_columns: int, n_components: int = 1) -> int:
-        entries = int(np.prod(self.covariance_shape((n_components,), n_columns)))
+        entries = math.prod(self.covariance_shape((n_components,), n_columns))
         free = entries // n_columns * (n_columns + 1) // 2 if self.is_full else entries
         return n_components * n_columns + free
 
     def statistics(self, X: Any, sample_weight: ArrayLike | None = None) -> Moments:
         X = self.check(X)
         shares = checked_shares(sample_weight, len(X))
-        seen = ~np.isnan(X)
-        if self.is_full and not seen.all():
+        if self.is_full and np.isnan(X).any():
             raise ValueError(
                 "With missing values, a full covariance has no sufficient statistics. "
                 "Fit GaussianMixture(1), which integrates them out."
             )
-        X = np.where(seen, X, 0.0)
-        parts = []
-        for share in np.atleast_2d(shares.T):
-            count = share.sum(keepdims=True) if self.is_full else share @ seen
-            mean = share @ X / np.maximum(count, 1e-300)
-            gap = (X - mean) * seen
-            parts.append((count, mean, (gap.T * share) @ gap if self.is_full else share @ gap**2))
-        return Moments(*(map(np.array, zip(*parts, strict=True)) if shares.ndim == 2 else parts[0]))
+        moments = self.raw_statistics(X, shares if shares.ndim == 2 else shares[:, None])
+        return moments if shares.ndim == 2 else Moments(*(x[0] for x in vars(moments).values()))
+
+    def raw_statistics(self, X: Array, shares: Array) -> Moments:
+        """`statistics`, for weights of shape (n, K), unchecked."""
+        return Moments(*_kernels.moments.moments(np.ascontiguousarray(X), shares, self.is_full))
 
     def maximum_likelihood(self, statistics: Moments) -> Normal:
         count, scatter = statistics.count, statistics.scatter
         if self.covariance_type == "spherical":
-            covariance = scatter.sum(-1) / count.sum(-1)
-        elif self.covariance_type == "tied" and scatter.ndim == 3:
-            covariance = np.add.reduce(scatter) / np.add.reduce(count)
-        else:
-            covariance = scatter / (count[..., None] if self.is_full else count)
-        return Normal(statistics.mean, covariance)
+            return Normal(statistics.mean, scatter.sum(-1) / count.sum(-1))
+        if not self.is_full:
+            return Normal(statistics.mean, scatter / count)
+        covariance = np.array(scatter, dtype=np.float64, order="C")
+        stack, is_tied = covariance.reshape(-1, *scatter.shape[-2:]), self.covariance_type == "tied"
+        counts = np.array(count, dtype=np.float64).reshape(len(stack))
+        _kernels.mixture.divide_scatters(counts, stack, is_tied)
+        return Normal(statistics.mean, stack[0] if is_tied else covariance)
 
     def whitened(self, parameters: Normal) -> Normal:
         """The parameters as arrays of checked shapes, with their whitener."""
@@ -187,17 +187,24 @@ class Gaussian(Family):
 
     def default_prior(self, X: Any, sample_weight: ArrayLike | None = None) -> Any:
         X = self.check(X)
-        return self.prior_for(column_scales(X, check_sample_weight(sample_weight, len(X))))
+        weights = check_sample_weight(sample_weight, len(X))
+        scales, slim = column_scales(X, weights), None
+        if self.is_full and not np.isnan(X).any():
+            scatter = self.statistics(X, weights / weights.sum()).scatter
+            slim = slimness(scatter / outer(scales.spread, scales.spread), X, weights)
+        return self.prior_for(scales, slim)
 
-    def prior_for(self, scales: Scales) -> NormalGamma | NormalWishart:
+    def prior_for(self, scales: Scales, slim: Slimness | None) -> NormalGamma | NormalWishart:
         """The weakest prior whose mean covariance is the data's local spread.
 
         The prior of the mean is about three times as wide as the data.
         """
         variance, whole = scales.spread**2, scales.sd**2
         if self.is_full:
+            shape = np.eye(len(variance)) if slim is None else slim.shape
+            scatter = shape * outer(scales.spread, scales.spread)
             strength = 0.1 * (variance / whole).min()
-            return NormalWishart(scales.mean, strength, len(variance) + 2.0, np.diag(variance))
+            return NormalWishart(scales.mean, strength, len(variance) + 2.0, scatter)
         if self.covariance_type == "spherical":
             variance, whole = (np.array(scales.pooled(part)) for part in (variance, whole))
         return NormalGamma(scales.mean, 0.1 * variance / whole, 1.5, variance / 2)
@@ -267,7 +274,7 @@ def whiten(covariance: Array, is_full: bool) -> Array | None:
         return 1 / np.sqrt(covariance) if np.all(covariance > 0) else None
     whitener = np.array(covariance, order="C")
     stack = whitener.reshape(-1, *whitener.shape[-2:])
-    return whitener if _kernels.mixture.whiten(stack) else None
+    return None if math.isnan(_kernels.mixture.whiten(stack)) else whitener
 
 
 def _noise(term: DiagonalTerm | FullTerm, n_samples: int, rng: np.random.Generator) -> Array:

@@ -158,8 +158,9 @@ class FullTerm:
         self.means = np.ascontiguousarray(means)
         self.whiteners = np.empty((*means.shape, self.width))
         self.whiteners[:] = whiteners
-        log_roots = np.log(self.whiteners.diagonal(0, 1, 2))
-        self.offsets = np.add.reduce(log_roots, 1) + (bias - self.width * LOG_2PI / 2)
+        self.offsets = np.empty(len(means))
+        _kernels.mixture.log_peaks(self.whiteners, self.offsets)
+        self.offsets += bias
 
     @property
     def width(self) -> int:

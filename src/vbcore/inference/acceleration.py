@@ -5,12 +5,14 @@ Anderson mixing aims at the fixed point of a linear model of many, and is far qu
 """
 
 import math
+from collections import deque
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vbcore.inference.state import leaves, map_state
+from vbcore import _kernels
+from vbcore.inference.state import map_state, matching_leaves
 
 _GROWTH = 4.0
 _RIDGE = 1e-10
@@ -25,16 +27,23 @@ class Squarem:
         #: About 1 / (1 - rate of convergence), from the last three states.
         self.slowness = 1.0
 
-    def propose(self, start: Any, first: Any, second: Any) -> Any:
-        """The state to try after three successive ones, or None if a plain step is as good."""
-        velocity = map_state(_difference, first, start)
-        bend = map_state(lambda v, a, b: _difference(b, a) - v, velocity, first, second)
-        speed, curvature = _squared_norm(velocity), _squared_norm(bend)
+    def observe(self, start: Any, first: Any, second: Any) -> None:
+        """Measure the path through three successive states."""
+        speed = curvature = 0.0
+        for path in matching_leaves(start, first, second):
+            own = _kernels.path.speed_and_curvature(*_flat(*path))
+            speed, curvature = speed + own[0], curvature + own[1]
         self.slowness = math.sqrt(speed / curvature) if 0 < curvature < math.inf else 1.0
+
+    def propose(self, start: Any, first: Any, second: Any) -> Any:
+        """The state to try next, further along the path that was observed."""
         length = self._length = min(self.slowness, self._longest)
-        if not length > 1:
-            return None
-        return map_state(lambda x, v, b: x + 2 * length * v + length**2 * b, start, velocity, bend)
+
+        def extend(x: Any, y: Any, z: Any) -> Any:
+            velocity = _difference(y, x)
+            return x + 2 * length * velocity + length**2 * (_difference(z, y) - velocity)
+
+        return map_state(extend, start, first, second)
 
     def accepted(self) -> None:
         if self._length == self._longest:
@@ -48,25 +57,26 @@ class Anderson:
     """Remembers the last few steps of a state that is one vector."""
 
     def __init__(self, memory: int, size: int) -> None:
-        self._images, self._moves = np.empty((2, min(memory, size) + 1, size))
-        self._n_seen = 0
+        self._steps: deque[tuple[NDArray[Any], NDArray[Any]]] = deque(maxlen=min(memory, size) + 1)
 
     def record(self, state: NDArray[Any], image: NDArray[Any]) -> None:
-        slot = self._n_seen % len(self._images)
-        self._images[slot], self._moves[slot] = image, image - state
-        self._n_seen += 1
+        """Neither array may change afterwards."""
+        self._steps.append((state, image))
 
     def propose(self, state: NDArray[Any], image: NDArray[Any]) -> NDArray[Any] | None:
         """The blend of remembered steps that would move least, given the step from ``state``."""
+        states, images = map(np.array, zip(*self._steps, strict=True))
         move = image - state
-        changes = self._moves[: self._n_seen] - move
+        changes = images - states
+        changes -= move
         gram = changes @ changes.T
         gram.flat[:: len(gram) + 1] = gram.diagonal() * (1 + _RIDGE) + 1e-300
         try:
             blend = np.linalg.solve(gram, changes @ move)
         except np.linalg.LinAlgError:
             return None
-        return image - blend @ (self._images[: self._n_seen] - image)
+        images -= image
+        return image - blend @ images
 
 
 def _difference(after: Any, before: Any) -> Any:
@@ -76,6 +86,10 @@ def _difference(after: Any, before: Any) -> Any:
     return change if np.isfinite(change).all() else np.where(after == before, 0, change)
 
 
-def _squared_norm(state: Any) -> float:
-    # Not BLAS, whose sums depend on its thread count.
-    return sum(float(np.square(leaf, dtype=np.float64).sum()) for leaf in leaves(state))
+def _flat(*arrays: Any) -> Any:
+    """Matching leaves as vectors of one floating type. A start may be a number for an array."""
+    first, last = np.asarray(arrays[0]), np.asarray(arrays[-1])
+    dtype = np.float32 if last.dtype.char == "f" else np.float64
+    if first.shape != last.shape:
+        arrays = np.broadcast_arrays(*arrays)
+    return [np.asarray(array, dtype).ravel() for array in arrays]

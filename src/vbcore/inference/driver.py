@@ -19,6 +19,9 @@ from vbcore._validation import check_number
 from vbcore.inference.acceleration import Anderson, Squarem
 from vbcore.inference.progress import Progress
 
+#: A round of jumps and mixing takes several passes, which steps that shrink quickly do not repay.
+_WORTH_MIXING = 1.4
+
 
 class BoundDecreasedWarning(RuntimeWarning):
     """A step lowered an objective that it can only raise: the step or the bound is wrong."""
@@ -109,11 +112,14 @@ def climb(
                 break
             progress.record(here.objective)
 
-            jump = squarem.propose(before, state, here.state) if accelerate else None
+            if accelerate:
+                squarem.observe(before, state, here.state)
             estimate = remaining.update(here.objective, gain, noise, squarem.slowness)
             gap = estimate if here.gap is None else here.gap
-            if jump is None or gap <= tol or progress.passes_left < 2 or remaining.is_checking:
+            is_slow = squarem.slowness > (1 if anderson is None else _WORTH_MIXING)
+            if not is_slow or gap <= tol or progress.passes_left < 2 or remaining.is_checking:
                 continue
+            jump = squarem.propose(before, state, here.state)
             if landing := _land(step, jump, project, here.objective, progress):
                 state, here = landing
                 gap = math.inf if here.gap is None else here.gap

@@ -7,12 +7,13 @@ have. Plain steps cross them freely, so the rule costs speed at worst.
 
 import copy
 from collections.abc import Callable
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from vbcore.inference.driver import Run, Step, climb
-from vbcore.inference.state import leaves, map_state
+from vbcore.inference.state import leaves, map_state, matching_leaves
 
 _RETREATS = 8
 _SLACK = 1e-9
@@ -41,7 +42,7 @@ def climb_own(
 
     def stay_inside(jump: Any) -> Any:
         for _ in range(_RETREATS):
-            if all(leaves(map_state(_same_side, jump, latest))) and _sums_hold(jump, latest):
+            if all(starmap(_same_side, matching_leaves(jump, latest))) and _sums_hold(jump, latest):
                 return jump
             jump = map_state(lambda far, near: (far + near) / 2, jump, latest)
         return None
@@ -65,9 +66,7 @@ def _same_side(jump: Any, plain: Any) -> Any:
 
 def _sums_hold(jump: Any, plain: Any) -> bool:
     """Whether probabilities that leave the last one implicit still sum to less than 1."""
-    pairs = [
-        (np.asarray(a), np.asarray(b)) for a, b in zip(leaves(jump), leaves(plain), strict=True)
-    ]
+    pairs = [(np.asarray(a), np.asarray(b)) for a, b in matching_leaves(jump, plain)]
     shares = [(a, b) for a, b in pairs if b.ndim == 0 and 0 < b < 1]
     vectors = [(a, b) for a, b in pairs if b.ndim] + [np.reshape(shares, (-1, 2)).T]
     return not any(

@@ -17,15 +17,23 @@ def map_state(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     return None if first is None else function(first, *others)
 
 
+def matching_leaves(first: Any, *others: Any) -> Iterator[tuple[Any, ...]]:
+    """The arrays and numbers of states that have one structure, side by side and in order."""
+    if isinstance(first, dict):
+        for key in first:
+            yield from matching_leaves(first[key], *(other[key] for other in others))
+    elif isinstance(first, tuple | list):
+        for group in zip(first, *others, strict=True):
+            yield from matching_leaves(*group)
+    elif hasattr(first, "__dataclass_fields__"):
+        yield from matching_leaves(*map(_fields, (first, *others)))
+    elif first is not None:
+        yield first, *others
+
+
 def leaves(state: Any) -> Iterator[Any]:
     """The arrays and numbers of a state, in order."""
-    if isinstance(state, dict | tuple | list):
-        for part in state.values() if isinstance(state, dict) else state:
-            yield from leaves(part)
-    elif hasattr(state, "__dataclass_fields__"):
-        yield from leaves(_fields(state))
-    elif state is not None:
-        yield state
+    return (leaf for (leaf,) in matching_leaves(state))
 
 
 def _fields(state: Any) -> dict[str, Any]:

@@ -7,10 +7,12 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from sklearn import mixture
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
 
 from tests.models.mixture.cases import blobs, kinds, methods
 from vbcore import GaussianMixture, select
 from vbcore.models.mixture import CollapseWarning
+from vbcore.models.mixture.problem import Problem
 
 
 def fit(X, size=3, kind="full", method="em", **options):
@@ -165,13 +167,74 @@ def test_a_component_on_one_outlier_is_flagged(kind):
 def test_a_column_that_adds_nothing_leaves_the_clusters_alone(kind, method, extra):
     X = blobs(apart=30)
     column = np.full(len(X), 7.3) if extra == "constant" else X @ [1, 2]
-    if (extra, method) == ("constant", "vb") and kind != "tied":
-        with pytest.raises(ValueError, match="Column 2 is constant"):
+    if method == "vb" and (kind == "full" or (kind, extra) == ("diag", "constant")):
+        with pytest.raises(ValueError, match=r"Column 2 is (constant|a linear function of 0, 1,)"):
             fit(np.c_[X, column], 3, kind, method)
         return
     wider = fit(np.c_[X, column], 3, kind, method)
     assert (wider.predict(np.c_[X, column]) == fit(X, 3, kind, method).predict(X)).mean() > 0.98
     assert not wider.collapsed_.any()
+
+
+def three_close_clusters(noise, missing):
+    """With a third column that is a sum of the others, give or take some noise."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(3, size=600)
+    X = np.array([[0, 0], [5, 0], [0, 5]])[labels] + rng.normal(size=(600, 2))
+    X = np.c_[X, X @ [1, 2] + noise * rng.normal(size=600)]
+    return np.where(rng.random(X.shape) < missing, np.nan, X), labels
+
+
+@pytest.mark.parametrize("missing", [0, 0.1])
+@pytest.mark.parametrize("noise", [1e-3, 0.1])
+def test_nearly_collinear_columns_merge_no_clusters_under_vb(noise, missing):
+    X, labels = three_close_clusters(noise, missing)
+    assert adjusted_rand_score(labels, fit(X, method="vb").predict(X)) > 0.9
+
+
+@pytest.mark.parametrize("missing", [0, 0.1, 0.4])
+def test_exactly_collinear_columns_are_named_under_vb(missing):
+    table = pd.DataFrame(three_close_clusters(0, missing)[0], columns=["a", "b", "total"])
+    table.insert(0, "other", np.random.default_rng(1).normal(size=600))
+    with pytest.raises(ValueError, match="'total' is a linear function of 'a', 'b',"):
+        fit(table, method="vb")
+
+
+@pytest.mark.parametrize("n_rows", [5, 12, 14, 30])
+def test_too_few_rows_are_not_taken_for_collinear_columns(n_rows):
+    scatter = fit(blobs(n_rows, 12, 1), 2, method="vb").prior_.scatter
+    assert np.linalg.cond(scatter) < 30
+
+
+def test_the_fit_uses_the_familys_default_prior():
+    X, _ = three_close_clusters(0.1, 0)
+    model = fit(X, method="vb")
+    assert_allclose(model.prior_.scatter, model.family_.default_prior(X).scatter, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("max_iter", [5, 30, 2000])
+def test_the_passes_that_screen_starts_are_counted(max_iter, monkeypatch):
+    calls, step = [], Problem.step
+    monkeypatch.setattr(Problem, "step", lambda *args: calls.append(1) or step(*args))
+    model = fit(blobs(n_clusters=5), 5, max_iter=max_iter)
+    assert model.n_iter_ == len(model.history_) == len(calls) <= max_iter
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+@pytest.mark.parametrize("width", [1, 3, 6])
+def test_a_small_fit_in_one_kernel_takes_the_general_steps(kind, width, isa, monkeypatch):
+    X = blobs(width=width, apart=1.5) * np.geomspace(1e-3, 50, width) + 7
+    fused = fit(X, kind=kind, accelerate=False, tol=0.1)
+    monkeypatch.setattr(Problem, "_small_cycle", lambda *_: ())
+    general = fit(X, kind=kind, accelerate=False, tol=0.1)
+    assert_allclose(fused.history_, general.history_, rtol=1e-11)
+    assert_allclose(fused.covariances_, general.covariances_, rtol=1e-8)
+
+
+def test_a_refit_to_an_array_forgets_the_column_names():
+    model = fit(pd.DataFrame(blobs(), columns=["a", "b"])).fit(blobs(width=3))
+    assert (model.n_features_in_, hasattr(model, "feature_names_in_")) == (3, False)
 
 
 @pytest.mark.parametrize("kind", ["full", "tied"])

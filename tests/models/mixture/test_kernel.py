@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
+from sklearn.cluster import KMeans
 
+from vbcore import _kernels
+from vbcore.families.scales import column_scales
 from vbcore.families.terms import DiagonalTerm, FullTerm, LinearTerm, Rows
 from vbcore.models.mixture.passes import Components, block_sums, evaluate
 
@@ -86,3 +89,45 @@ def test_responsibilities_keep_their_digits_far_into_the_tails(isa):
     components = Components.of(np.zeros(2), [LinearTerm(np.array([[1.0], [0]]), np.zeros((2, 1)))])
     shares = evaluate(components, [Rows.of(x[:, None])], "shares", 1)[:, 0]
     assert np.all(abs(shares / special.expit(x) - 1) < 1e-15 + 2e-16 * abs(x))
+
+
+@cases
+@pytest.mark.parametrize("is_full", [False, True])
+def test_weighted_moments_match_numpy(n, d, size, is_full, isa):
+    rng, X, *_ = problem(n, d, size, 0 if is_full or n == 1 else 0.2)
+    shares = rng.random((n, size)) * (rng.random((n, size)) < 0.9)
+    count, mean, scatter = _kernels.moments.moments(X, shares, is_full)
+    assert_allclose(count + 0 * mean, shares.T @ ~np.isnan(X))
+    assert_allclose(count * mean, shares.T @ np.nan_to_num(X), atol=1e-10)
+    gap = np.nan_to_num(X[:, None] - mean)
+    products = np.einsum("nk,nki,nkj->kij", shares, gap, gap)
+    assert_allclose(scatter, products if is_full else products.diagonal(0, 1, 2), atol=1e-9)
+
+
+def test_column_scales_see_past_gaps_ties_and_outliers(isa):
+    X = np.c_[np.arange(640) // 2 / 4, np.full(640, 3.3), np.arange(640.0)]
+    X[5], X[-1, 2] = np.nan, 1e9
+    scales = column_scales(X, np.ones(640))
+    assert_allclose(scales.mean, np.nanmean(X, 0))
+    assert_allclose(scales.sd, np.nanstd(X, 0) + np.array([0, 1, 0]))
+    assert_allclose(scales.centre, [40, 3.3, 320])
+    assert_allclose(scales.resolution, [0.25, 0, 1])
+    assert_allclose(scales.spread, [scales.sd[0], 1, 639 / 3])
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_k_means_matches_numpys_seeds_and_scikit_learns_steps(form, isa):
+    rng, X, _, _, weights = problem(700, 3, 5, 0)
+    X[rng.random(X.shape) < 0.2] = 0
+    draws, nearest, expected = rng.random((5, 3)), np.full(len(X), np.inf), []
+    for k, row in enumerate(draws):
+        chance = np.cumsum(weights * nearest if k else weights)
+        tried = X[chance.searchsorted((row if k else row[:1]) * chance[-1])]
+        distances = np.minimum(np.square(X - tried[:, None]).sum(2), nearest)
+        best = np.argmin(distances @ weights)
+        nearest, expected = distances[best], [*expected, tried[best]]
+    points = _kernels.kmeans.Points(form(X), weights)
+    assert_array_equal(centres := points.seed(draws), expected)
+    peer = KMeans(5, init=centres.copy(), max_iter=4, tol=0).fit(X, sample_weight=weights)
+    assert_array_equal(points.cluster(centres, 4, 0), peer.labels_)
+    assert_allclose(centres, peer.cluster_centers_)

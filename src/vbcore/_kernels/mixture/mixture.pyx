@@ -5,8 +5,8 @@ tiles, so responsibilities exist for one tile at a time. A term serves one block
 """
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport M_PI, log, sqrt
-from libc.string cimport memcmp
+from libc.math cimport M_PI, NAN, log, sqrt
+from libc.string cimport memcmp, memcpy
 from scipy.linalg.cython_lapack cimport dpotrf, dtrtri
 
 from mixture_tiles cimport (
@@ -15,8 +15,11 @@ from mixture_tiles cimport (
 )
 from simd cimport flush_denormals, put, restore_denormals, vdouble, vsum
 
+import numpy as np
+
 # In sums, a responsibility below exp(-41.5) = 1e-18 counts as 0, so that its row can be skipped.
 cdef double NEGLIGIBLE = 41.5
+cdef double TINY = 1e-300
 
 include "mixture_terms.pxi"
 
@@ -67,32 +70,32 @@ cdef class Pass:
                 out[i] = k if self.scores[k * LINE + i] > self.scores[i] else out[i]
                 self.scores[i] = max(self.scores[k * LINE + i], self.scores[i])
 
+    cdef double accumulate(self, const double[::1] weights, double[::1] counts) noexcept:
+        cdef double[ROWS] padded, log_totals
+        cdef double total = 0
+        cdef Py_ssize_t tile, first, n, i, k, size = self.offsets.shape[0]
+        cdef unsigned mode
+        with nogil:
+            mode = flush_denormals()
+            for tile in range((weights.shape[0] + ROWS - 1) // ROWS):
+                first = tile * ROWS
+                n = min(ROWS, weights.shape[0] - first)
+                for i in range(n):
+                    padded[i] = weights[first + i]
+                fill(padded, n, ROWS, 0)
+                self.score(first, n)
+                normalise(self.scores, round_up(n, PADDING), size, padded, NEGLIGIBLE, log_totals)
+                total += dot(log_totals, padded, round_up(n, PADDING))
+                for k in range(size):
+                    counts[k] += dot(self.scores + k * LINE, NULL, round_up(n, PADDING))
+                self.add(first, n)
+            restore_denormals(mode)
+        return total
+
 
 def accumulate(terms, const double[::1] offsets, const double[::1] weights, double[::1] counts):
     """Add the rows to counts and to the terms' sums, and return their weighted log density."""
-    cdef Pass tiles = Pass(terms, offsets)
-    cdef double[ROWS] padded, log_totals
-    cdef double total = 0
-    cdef Py_ssize_t tile, first, n, i, k
-    cdef unsigned mode
-    with nogil:
-        mode = flush_denormals()
-        for tile in range((weights.shape[0] + ROWS - 1) // ROWS):
-            first = tile * ROWS
-            n = min(ROWS, weights.shape[0] - first)
-            for i in range(n):
-                padded[i] = weights[first + i]
-            fill(padded, n, ROWS, 0)
-            tiles.score(first, n)
-            normalise(
-                tiles.scores, round_up(n, PADDING), offsets.shape[0], padded, NEGLIGIBLE, log_totals
-            )
-            total += dot(log_totals, padded, round_up(n, PADDING))
-            for k in range(offsets.shape[0]):
-                counts[k] += dot(tiles.scores + k * LINE, NULL, round_up(n, PADDING))
-            tiles.add(first, n)
-        restore_denormals(mode)
-    return total
+    return Pass(terms, offsets).accumulate(weights, counts)
 
 
 def evaluate(
@@ -123,52 +126,4 @@ def evaluate(
                     log_density[first + i] = log_totals[i]
 
 
-def centre_moments(
-    const double[:, ::1] sums, const double[::1] counts, double[:, ::1] means,
-    double[:, :, ::1] scatters,
-):
-    """Move the means to those of a `Full` term's sums, and give the scatters about them."""
-    cdef Py_ssize_t k, i, j, d = means.shape[1]
-    cdef const double* first
-    cdef double shift
-    for k in range(means.shape[0]):
-        first = &sums[k, d * (d + 1)]
-        for i in range(d):
-            shift = first[i] / counts[k] if counts[k] > 0 else 0
-            means[k, i] += shift
-            for j in range(i + 1):
-                scatters[k, i, j] = scatters[k, j, i] = sums[k, i * (d + 1) + j] - shift * first[j]
-
-
-def whiten(double[:, :, ::1] matrices):
-    """Replace each covariance by the inverse of its lower Cholesky factor.
-
-    Returns False, leaving nothing of use, unless all are positive definite.
-    """
-    cdef int d = <int>matrices.shape[1], failed = 0
-    cdef Py_ssize_t k, i
-    with nogil:
-        for k in range(matrices.shape[0]):
-            # LAPACK's upper triangle is our lower one.
-            dpotrf("U", &d, &matrices[k, 0, 0], &d, &failed)
-            if failed:
-                break
-            dtrtri("U", "N", &d, &matrices[k, 0, 0], &d, &failed)
-            for i in range(d):
-                fill(&matrices[k, i, 0], i + 1, d, 0)
-                failed |= not matrices[k, i, i] > 0
-            if failed:
-                break
-    return not failed
-
-
-def widen_range(const double[:, ::1] rows, double[:, ::1] out):
-    """Lower out[0] and raise out[1] to hold each column. NumPy is slow at this on narrow tables."""
-    cdef Py_ssize_t i, j
-    cdef double x
-    with nogil:
-        for i in range(rows.shape[0]):
-            for j in range(rows.shape[1]):
-                x = rows[i, j]
-                out[0, j] = out[0, j] if x != x or out[0, j] < x else x
-                out[1, j] = out[1, j] if x != x or out[1, j] > x else x
+include "mixture_gaussians.pxi"

@@ -4,6 +4,7 @@ import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ from vbcore.families.terms import Array
 from vbcore.inference.driver import Run, climb, warn_unconverged
 from vbcore.models.mixture.columns import column_names
 from vbcore.models.mixture.density import Group, MixtureDensity, generator
+from vbcore.models.mixture.flatness import measure_slimness, refuse_flat
 from vbcore.models.mixture.parts import GaussianPart, LinearPart
 from vbcore.models.mixture.problem import Model, Problem
 from vbcore.models.mixture.pruning import prune
@@ -117,6 +119,7 @@ class BaseMixture(MixtureDensity):
 
     def _fit(self, X: Any, sample_weight: Any) -> None:
         n_components = check_integer(self.n_components, "n_components")
+        check_integer(self.max_iter, "max_iter")
         check_choice(self.method, "method", ("em", "vb"))
         thread_count(self.n_jobs)
         if is_warm := bool(self.warm_start) and hasattr(self, "weights_"):
@@ -133,8 +136,11 @@ class BaseMixture(MixtureDensity):
         given = problem.expect(self._components())[1] if is_warm else None
         given = self._given_start(problem, starts) if given is None else given
         best = None
-        for attempt, start in enumerate(self._starts(starts) if given is None else [given], 1):
-            run = self._climb(problem, start, self.max_iter)
+        drawn = self._starts(starts) if given is None else [(given, 0)]
+        for attempt, (start, n_spent) in enumerate(drawn, 1):
+            run = self._climb(problem, start, self.max_iter - n_spent)
+            if n_spent:
+                run = replace(run, history=np.pad(run.history, (n_spent, 0), "edge"))
             if self.method == "vb":
                 run = prune(problem, starts, run, self.max_iter, partial(self._climb, problem))
             state = problem.largest_first(run.state) if given is None else run.state
@@ -170,18 +176,23 @@ class BaseMixture(MixtureDensity):
         if self.method == "em":
             return Problem(parts, weights, None, self.n_jobs)
         for index, part in enumerate(parts):
-            part.use_prior(self._prior(index, part.default_prior))
-            if isinstance(part, GaussianPart) and self.n_components > 1 and len(weights) > 1:
-                part.refuse_constants(self._column_names(index))
+            if isinstance(part, GaussianPart):
+                slimness = measure_slimness(part, weights, self.n_jobs)
+                if self.n_components > 1 and len(weights) > 1:
+                    refuse_flat(part, slimness, self._column_names(index))
+                default = part.family.prior_for(part.scales, slimness)
+            else:
+                default = part.default_prior
+            part.use_prior(self._prior(index, default))
         name = "weight_concentration_prior"
         concentration = check_number(self.weight_concentration_prior, name, low=1e-100, high=1e10)
         return Problem(parts, weights, concentration, self.n_jobs)
 
-    def _starts(self, starts: Starts) -> Iterator[Array]:
+    def _starts(self, starts: Starts) -> Iterator[tuple[Array, int]]:
         n_init = check_integer(self.n_init, "n_init")
         rng = generator(self.random_state)
         for attempt in range(1 if self.n_components == 1 else n_init + _SPARE_STARTS):
-            yield starts.draw(rng, refine=attempt % 2 == 0)
+            yield starts.draw(rng, attempt % 2 == 0, self.max_iter)
 
     def _climb(self, problem: Problem, start: Array, max_iter: int) -> Run:
         # Weights that sum to 1 shrink every gain, and must not end the fit sooner.
@@ -205,7 +216,7 @@ class BaseMixture(MixtureDensity):
     ) -> None:
         for name in _OF_ONE_METHOD:
             self.__dict__.pop(name, None)
-        shares = problem.split(state)[0]
+        shares = problem.shares(state)
         groups = []
         for part, (fitted, *_) in zip(problem.parts, model.estimates, strict=True):
             if part.prior is None:
@@ -216,7 +227,7 @@ class BaseMixture(MixtureDensity):
         self.n_iter_, self.converged_, self.history_ = run.n_iter, run.converged, run.history
         self.collapsed_ = collapsed
         counts = shares * problem.total_weight
-        self.n_occupied_ = max(int(problem.occupied(state).sum()), 1)
+        self.n_occupied_ = max(int(np.count_nonzero(problem.occupied(state))), 1)
         if problem.concentration is None:
             self.weights_, self.log_likelihood_ = shares.copy(), run.objective
             return

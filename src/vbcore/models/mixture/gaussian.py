@@ -130,16 +130,14 @@ class GaussianMixture(BaseMixture):
         self.verbose = verbose
 
     def _table(self, X: Any, family: Gaussian, reset: bool) -> Array:
-        # Converting an array that needs no conversion would be a tenth of a small fit.
         is_ready = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
-        X = validate_data(
-            self,
-            X,
-            reset=reset,
-            skip_check_array=is_ready,
-            dtype=np.float64,
-            ensure_all_finite=False,
-        )
+        if is_ready and reset:
+            # All that validate_data would do, in a time that does not show in a small fit.
+            self.n_features_in_ = X.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
+        else:
+            options = {"skip_check_array": is_ready, "ensure_all_finite": False}
+            X = validate_data(self, X, reset=reset, dtype=np.float64, **options)
         return family.check(X, column_names(self))
 
     def _training_tables(self, X: Any, sample_weight: Any) -> tuple[list[Any], list[Any], Array]:

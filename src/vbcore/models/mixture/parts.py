@@ -3,11 +3,13 @@
 The driver extrapolates the stored form, so it holds averages in units that suit the data.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from vbcore import _kernels
 from vbcore.families import Gaussian, LinearFamily, Moments, Normal, Statistics
 from vbcore.families.gaussian import whiten
 from vbcore.families.linear import map_cells
@@ -99,13 +101,14 @@ class LinearPart(Part):
             values = map_cells(lambda x: np.where(np.isnan(x), filler, x), values)
         return self.family.embed(values)
 
-    def start(self, index: Any, shares: Array) -> Stored:
+    def start(self, index: Any, shares: Array, counts: Array, sizes: Any) -> Stored:
+        """From clusters of some rows. ``counts`` sum to 1, and ``sizes`` are numbers of rows."""
         seen = self.family.statistics(self.table[index], shares)
         means = np.where(seen.count > 0, seen.total / (seen.count + _TINY), self._average)
         # EM cannot leave a probability of 0 or 1, so move those in by about one row's worth.
-        step = 1 / (np.count_nonzero(shares, axis=0)[:, None] + 1) / np.maximum(self._average, 1)
+        step = 1 / (sizes[:, None] + 1) / np.maximum(self._average, 1)
         means += (self._slack(means) <= 1e-12 * abs(means)) * step * (self._average - means)
-        return [means / self._unit, *self._presence(seen, shares.sum(0))]
+        return [means / self._unit, *self._presence(seen, counts)]
 
     def collapsed(self, estimate: Estimate, stored: Stored, weights: Array) -> Any:
         fitted = estimate.fitted
@@ -127,24 +130,19 @@ class GaussianPart(Part):
         else:
             self._square_unit = (outer if self._is_full else np.multiply)(self._unit, self._unit)
 
-    @property
-    def default_prior(self) -> Any:
-        return self.family.prior_for(self.scales)
-
-    def refuse_constants(self, names: list[Any]) -> None:
-        """The more rows share a constant, the surer its variance of 0, which favours merging."""
-        if self._kind in ("full", "diag") and not self.scales.resolution.all():
-            raise ValueError(
-                f"Column {names[self.scales.resolution.argmin()]!r} is constant, which under "
-                "method='vb' would merge clusters. Drop it, or use method='em'."
-            )
-
     def store(self, moments: Any, counts: Array) -> Stored:
+        if self._is_full:
+            return self.scaled(self.family.maximum_likelihood(moments))
         # A component that has no value of a column gets the column's own spread.
-        scatter = moments.scatter if self._is_full else moments.scatter + _TINY * self._square_unit
+        scatter = moments.scatter + _TINY * self._square_unit
         best = self.family.maximum_likelihood(Moments(moments.count + _TINY, moments.mean, scatter))
-        presence = [] if self._is_full else self._presence(moments, counts)
-        return [*self.scaled(best), *presence]
+        return [*self.scaled(best), *self._presence(moments, counts)]
+
+    def cycle(self, rows: Array, weights: Array, total: float, size: int) -> tuple[Any, float]:
+        """A kernel for whole EM steps on the stored form, and what its objective leaves out."""
+        options = total, size, self._kind == "tied", self.floor
+        cycle = _kernels.mixture.GaussianCycle(self.place(rows), weights, *options)
+        return cycle, -total * sum(map(math.log, self._unit.tolist()))
 
     def scaled(self, normal: Normal) -> Stored:
         covariance = normal.covariance / self._square_unit
@@ -186,20 +184,19 @@ class GaussianPart(Part):
         points = (rows - self.scales.centre) / self._unit
         return np.nan_to_num(points, copy=False) if self.rows.has_missing else points
 
-    def start(self, index: Any, shares: Array) -> Stored:
-        rows, counts = self.table[index], shares.sum(0)
+    def start(self, index: Any, shares: Array, counts: Array, sizes: Any) -> Stored:
+        rows = self.table[index]
         if self.rows.has_missing:
-            seen = Gaussian("diag").statistics(rows, shares)
+            seen = Gaussian("diag").raw_statistics(rows, shares)
             centres = np.where(seen.count > 0, seen.mean, self.scales.centre)
             rows = np.where(np.isnan(rows), centres[shares.argmax(1)], rows)
-        stored = self.store(self.family.statistics(rows, shares), counts)
+        stored = self.store(self.family.raw_statistics(rows, shares), counts)
         stored[0][counts == 0] = 0
         if self._kind != "tied":
             # A cluster of few rows would start collapsed, so lend it the pooled covariance.
             n_lent = rows.shape[1] + 1
-            lent = n_lent / (n_lent + np.count_nonzero(shares, axis=0))
-            pooled = stored[1].T @ (counts / counts.sum())
-            stored[1] += (lent * (pooled.T - stored[1]).T).T
+            own = stored[1].reshape(len(counts), -1)
+            own += (counts @ own - own) * (n_lent / (n_lent + sizes))[:, None]
         return stored
 
     def collapsed(self, estimate: Estimate, stored: Stored, weights: Array) -> Any:
@@ -216,7 +213,7 @@ class GaussianPart(Part):
             flat = np.zeros(len(weights), dtype=bool)
             if (
                 self.prior is None
-                and np.square(fitted.whitener * self._unit).sum() * self.floor > 0.5
+                and np.vdot(scaled := fitted.whitener * self._unit, scaled) * self.floor > 0.5
             ):
                 n_flat = (np.linalg.eigvalsh(stored[1]) <= self.floor).sum(1)
                 gaps = stored[0] - weights @ stored[0]
@@ -233,9 +230,8 @@ class GaussianPart(Part):
 
 def _floored(covariances: Array, floor: float) -> tuple[Array, Array]:
     """The likeliest covariances with no eigenvalue below ``floor``, and their whiteners."""
-    whiteners = whiten(covariances, True)
-    # The squares sum to the trace of the precisions, which exceeds each of their eigenvalues.
-    if whiteners is not None and np.vdot(whiteners, whiteners) * floor < 1:
+    whiteners = covariances.copy()
+    if _kernels.mixture.whiten(whiteners) * floor < 1:
         return covariances, whiteners
     values, vectors = np.linalg.eigh(covariances)
     roots = np.sqrt(np.maximum(values, np.maximum(floor, 1e-15 * values[:, -1:])))[:, None]

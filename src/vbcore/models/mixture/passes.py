@@ -29,15 +29,20 @@ class Components(NamedTuple):
         return cls(log_weights, terms)
 
 
+def dense_ns(width: int, is_full: bool) -> float:
+    """Roughly what one row of a dense term costs for one component."""
+    return 2 + 0.1 * width * (2 + width / 2 * is_full)
+
+
 def cut_blocks(components: Components, data: Sequence[Rows]) -> list[slice]:
     """Blocks of about a millisecond, but long enough to outweigh the making of their sums."""
     n_rows, n_components = data[0].values.shape[0], len(components.offsets)
-    per_component, fewest_rows = 2.0, float(_TILE_ROWS)
+    per_component, fewest_rows = 0.0, float(_TILE_ROWS)
     for term, (values, _) in zip(components.terms, data, strict=True):
         if isinstance(values, np.ndarray):
-            per_component += 0.1 * term.width * (2 + term.width / 2 * isinstance(term, FullTerm))
+            per_component += dense_ns(term.width, isinstance(term, FullTerm))
         else:
-            per_component += 0.4 * values.nnz / n_rows
+            per_component += 2 + 0.4 * values.nnz / n_rows
             fewest_rows = max(fewest_rows, 8 * term.width * n_rows / max(values.nnz, 1))
     return row_blocks(n_rows, min(n_components * per_component, BLOCK_NS / fewest_rows))
 

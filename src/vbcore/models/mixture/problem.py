@@ -6,16 +6,18 @@ VB differ only in what the M-step makes of it.
 
 import copy
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from vbcore._blocks import BLOCK_NS
 from vbcore.families import Dirichlet
 from vbcore.families.terms import Array, FullTerm, Rows
 from vbcore.inference.driver import Step
 from vbcore.models.mixture.parts import Estimate, GaussianPart, LinearPart, Stored
-from vbcore.models.mixture.passes import Components, cut_blocks, total_sums
+from vbcore.models.mixture.passes import Components, cut_blocks, dense_ns, total_sums
 
 
 class Model(NamedTuple):
@@ -40,9 +42,11 @@ class Problem:
         self.parts, self.weights, self.n_jobs = parts, weights, n_jobs
         self.concentration = concentration
         self.total_weight = float(weights.sum())
+        self._least_weight = float(weights.min())
         self.log_base = sum(part.log_base for part in parts)
         self.data = [part.rows for part in parts]
         self._blocks: list[slice] = []
+        self._cycle: tuple[Any, ...] | None = None
         self._layout: list[list[tuple[slice, tuple[int, ...]]]] = []
 
     @property
@@ -55,7 +59,7 @@ class Problem:
         """The same fit, with some rows standing for all. The objective is off by a constant."""
         sample = copy.copy(self)
         sample.data = [Rows(rows.values[index], rows.has_missing) for rows in self.data]
-        sample.weights, sample._blocks = shares * self.total_weight, []
+        sample.weights, sample._blocks, sample._cycle = shares * self.total_weight, [], None
         return sample
 
     def join(self, shares: Array, stored: Sequence[Stored]) -> Array:
@@ -71,7 +75,10 @@ class Problem:
     def split(self, state: Array) -> tuple[Array, list[Stored]]:
         """Views of the state."""
         stored = [[state[at].reshape(shape) for at, shape in group] for group in self._layout[1:]]
-        return state[self._layout[0][0][0]], stored
+        return self.shares(state), stored
+
+    def shares(self, state: Array) -> Array:
+        return state[self._layout[0][0][0]]
 
     def maximise(self, state: Array) -> Model:
         """The M-step."""
@@ -99,9 +106,26 @@ class Problem:
         return log_density + self.log_base, self.join(counts / self.total_weight, stored)
 
     def step(self, state: Array) -> Step:
+        if self._cycle is None:
+            self._cycle = self._small_cycle(len(self.shares(state)))
+        if self._cycle:
+            (cycle, constant), self._latest = self._cycle, np.empty(len(state))
+            if not math.isnan(objective := cycle.step(state, self._latest)):
+                return Step(objective + constant, self._latest)
         model = self.maximise(state)
         log_density, self._latest = self.expect(model.components)
         return Step(log_density - model.kl, self._latest)
+
+    def _small_cycle(self, size: int) -> tuple[Any, ...]:
+        """`GaussianPart.cycle`, if it applies and a pass is too short to share among threads."""
+        (part, *others), (values, has_missing) = self.parts, self.data[0]
+        if others or has_missing or self.concentration is not None:
+            return ()
+        if not (isinstance(part, GaussianPart) and part.family.is_full):
+            return ()
+        if len(values) * size * dense_ns(values.shape[1], True) > BLOCK_NS:
+            return ()
+        return part.cycle(values, self.weights, self.total_weight, size)
 
     def project(self, jump: Array) -> Array:
         """Where a jump left the parameter space, put back the values of the last plain step."""
@@ -119,20 +143,22 @@ class Problem:
             if isinstance(term, FullTerm):
                 variances = np.square(np.linalg.inv(term.whiteners)).sum(2)
                 conditions = (term.precisions.diagonal(0, 1, 2) * variances).sum(1)
-                error += (
-                    1e-15 * conditions @ (self.split(state)[0] * self.total_weight + term.width)
-                )
+                error += 1e-15 * conditions @ (self.shares(state) * self.total_weight + term.width)
         return error
 
     def largest_first(self, state: Array) -> Array:
+        order = (-self.shares(state)).argsort(kind="stable")
+        if order.tolist() == list(range(len(order))):
+            return state
         shares, stored = self.split(state)
-        order = np.argsort(-shares, kind="stable")
-        moved = [[a[order] if len(a) == len(order) else a for a in group] for group in stored]
+        moved = [
+            [a.take(order, 0) if len(a) == len(order) else a for a in group] for group in stored
+        ]
         return self.join(shares[order], moved)
 
     def occupied(self, state: Array) -> Any:
         """Whether each component holds at least half a row."""
-        return self.split(state)[0] * self.total_weight >= 0.5 * min(self.weights.min(), 1)
+        return self.shares(state) >= 0.5 * min(self._least_weight, 1) / self.total_weight
 
     def collapsed(self, state: Array, model: Model) -> Any:
         """Whether each component that holds any data has collapsed."""
@@ -140,4 +166,4 @@ class Problem:
         flags = np.zeros(len(shares), dtype=bool)
         for part, estimate, own in zip(self.parts, model.estimates, stored, strict=True):
             flags |= part.collapsed(estimate, own, shares)
-        return flags & (shares * self.total_weight > 1e-6 * self.weights.min())
+        return flags & (shares > 1e-6 * self._least_weight / self.total_weight)

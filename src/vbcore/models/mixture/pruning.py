@@ -27,7 +27,7 @@ def prune(
     candidates = _redundant(problem, starts, run.state) if run.converged else []
     while candidates and max_iter - run.n_iter > _TRIAL_PASSES:
         state, n_occupied = run.state.copy(), problem.occupied(run.state).sum()
-        shares = problem.split(state)[0]
+        shares = problem.shares(state)
         shares[candidates.pop(0)] = 0
         shares /= shares.sum()
         trial = climb(state, _TRIAL_PASSES)
@@ -45,7 +45,7 @@ def prune(
 
 def _redundant(problem: Problem, starts: Starts, state: Array) -> list[Any]:
     """The occupied components whose rows the others would explain best."""
-    shares, model = problem.split(state)[0], problem.maximise(state)
+    shares, model = problem.shares(state), problem.maximise(state)
     occupied = problem.occupied(state)
     if occupied.sum() < 2:
         return []

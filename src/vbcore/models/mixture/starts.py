@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from vbcore import _kernels
 from vbcore.families import Family
 from vbcore.families.linear import map_cells
 from vbcore.families.scales import column_range
@@ -29,7 +30,7 @@ def distinct_rows(
 
     So a fit depends neither on the order of the rows nor on whether copies were counted or listed.
     """
-    if not weights.all():
+    if np.count_nonzero(weights) < len(weights):
         tables, weights = [table[weights > 0] for table in tables], weights[weights > 0]
     comparable = [_without_nan(table) for table in tables]
     keys, first = np.zeros(len(weights)), 2
@@ -37,20 +38,26 @@ def distinct_rows(
         # Unrelated multipliers, so that unlike rows of small integers get unlike keys.
         direction = 1.5 + np.sin(np.arange(first, first := first + table.shape[1]) ** 2.0)
         if not family.keeps_sparse:
-            span = np.ptp(column_range(table), axis=0)
-            direction /= np.where(span > 0, np.maximum(span, 1e-150), np.inf)
+            low, high = column_range(table)
+            direction /= np.where(high > low, np.maximum(high - low, 1e-150), np.inf)
         keys += table @ direction
-    order = np.argsort(keys)
+    order = keys.argsort()
     keys, weights = keys[order], weights[order]
-    pairs = np.flatnonzero(keys[1:] - keys[:-1] <= 1e-13 * abs(keys[1:]))
+    (pairs,) = (keys[1:] - keys[:-1] <= 1e-13 * abs(keys[1:])).nonzero()
     for table in comparable:
         if len(pairs):
-            pairs = pairs[(table[order[pairs]] != table[order[pairs + 1]]).sum(axis=1) == 0]
+            unlike = _take(table, order[pairs]) != _take(table, order[1:][pairs])
+            pairs = pairs[unlike.sum(axis=1) == 0]
     if len(pairs):
-        is_new = np.ones(len(order), dtype=bool)
-        is_new[pairs + 1] = False
-        order, weights = order[is_new], np.add.reduceat(weights, np.flatnonzero(is_new))
-    return [t[order] if sparse.issparse(t) else t.take(order, 0) for t in tables], weights
+        is_copy = np.zeros(len(order), dtype=bool)
+        is_copy[1:][pairs] = True
+        (firsts,) = (~is_copy).nonzero()
+        order, weights = order[firsts], np.add.reduceat(weights, firsts)
+    return [_take(table, order) for table in tables], weights
+
+
+def _take(table: Any, rows: Any) -> Any:
+    return table.take(rows, 0) if isinstance(table, np.ndarray) else table[rows]
 
 
 def _without_nan(table: Any) -> Any:
@@ -84,24 +91,27 @@ class Starts:
     def _points(self) -> Any:
         pieces = [part.embed(self.index) for part in self._problem.parts]
         if any(map(sparse.issparse, pieces)):
-            return sparse.hstack([sparse.csr_array(piece) for piece in pieces], format="csr")
-        return np.hstack(pieces) if len(pieces) > 1 else pieces[0]
+            pieces = [sparse.hstack([sparse.csr_array(piece) for piece in pieces], format="csr")]
+        points = np.hstack(pieces) if len(pieces) > 1 else pieces[0]
+        return _kernels.kmeans.Points(points, self.weights)
 
     @functools.cached_property
     def sample(self) -> Problem:
         return self._problem.on_sample(self.index, self.weights)
 
-    def draw(self, rng: np.random.Generator, refine: bool) -> Array:
-        """A k-means++ start. To ``refine`` it makes it better, but less varied.
+    def draw(self, rng: np.random.Generator, refine: bool, max_iter: int) -> tuple[Array, int]:
+        """A k-means++ start, and how many passes over the data it cost.
 
-        One clustering often joins two classes and splits a third, from which EM never recovers.
-        So unless there are only a few Gaussians, the best of several after a few steps is taken.
+        To ``refine`` it makes it better, but less varied. One clustering often joins two classes
+        and splits a third, from which EM never recovers. So unless there are only a few Gaussians
+        or passes to spend, the best of several after a few steps is taken.
         """
         is_gaussian = all(isinstance(part, GaussianPart) for part in self._problem.parts)
-        if not refine or self._n_components <= (3 if is_gaussian else 1):
-            return self._clustering(rng, refine)
+        cost = round(_CANDIDATES * _TRIAL_STEPS * len(self.weights) / len(self._problem.weights))
+        if not refine or self._n_components <= (3 if is_gaussian else 1) or 2 * cost > max_iter:
+            return self._clustering(rng, refine), 0
         starts = [self._clustering(rng, refine) for _ in range(_CANDIDATES)]
-        return max(map(self._trial, starts), key=lambda trial: trial[0])[1]
+        return max(map(self._trial, starts), key=lambda trial: trial[0])[1], cost
 
     def _trial(self, state: Array) -> tuple[tuple[bool, float], Array]:
         for _ in range(_TRIAL_STEPS):
@@ -112,51 +122,25 @@ class Starts:
     def _clustering(self, rng: np.random.Generator, refine: bool) -> Array:
         n_centres = min(self._n_components, len(self.weights))
         if n_centres == 1:
-            return self._from_labels(np.zeros(len(self.weights), dtype=np.intp))
-        centres = self._seeds(n_centres, rng)
-        labels = self._nearest(centres)
-        for _ in range(_LLOYD_STEPS * refine):
-            shares = self._shares(labels)[:, :n_centres]
-            counts = np.bincount(labels, self.weights, n_centres)[:, None]
-            np.divide(shares.T @ self._points, counts, out=centres, where=counts > 0)
-            labels, before = self._nearest(centres), labels
-            if self.weights @ (labels != before) < _SETTLED:
-                break
-        return self._from_labels(labels)
+            return self.together()
+        centres = self._points.seed(rng.random((n_centres, 2 + int(math.log(n_centres)))))
+        return self._from_labels(self._points.cluster(centres, _LLOYD_STEPS * refine, _SETTLED))
 
-    def _seeds(self, n_centres: int, rng: np.random.Generator) -> Array:
-        """Greedy k-means++. scikit-learn's takes longer to check its input than a small fit."""
-        points, weights = self._points, self.weights
-        lengths = (points * points).sum(axis=1)
-        centres = np.empty((n_centres, points.shape[1]))
-        chance, nearest = weights, np.inf
-        for k, draws in enumerate(rng.random((n_centres, 2 + int(math.log(n_centres))))):
-            cumulative = chance.cumsum()
-            picks = cumulative.searchsorted((draws if k else draws[:1]) * cumulative[-1])
-            tried = points[picks] if isinstance(points, np.ndarray) else points[picks].toarray()
-            distances = (-2 * tried) @ points.T + lengths + lengths[picks, None]
-            distances = np.minimum(np.maximum(distances, 0), nearest)
-            best = (distances @ weights).argmin()
-            centres[k], nearest = tried[best], distances[best]
-            chance = nearest * weights
-        return centres
+    def together(self) -> Array:
+        """The start that gives every row to the first component."""
+        return self._from_labels(np.zeros(len(self.weights), dtype=np.intp))
 
     def around(self, centres: Array) -> Array:
         """The start that gives each row to the nearest of some embedded points."""
-        return self._from_labels(self._nearest(centres))
-
-    def _nearest(self, centres: Array) -> Any:
-        # Rows of small integers often tie. The nudge, not rounding, then decides.
-        lengths = np.square(centres).sum(1) * (0.5 + 1e-12 * np.arange(len(centres)))
-        return (self._points @ centres.T - lengths).argmax(1)
-
-    def _shares(self, labels: Any) -> Array:
-        shares = np.zeros((len(labels), self._n_components))
-        shares[np.arange(len(labels)), labels] = self.weights
-        return shares
+        return self._from_labels(self._points.cluster(np.ascontiguousarray(centres), 0, _SETTLED))
 
     def _from_labels(self, labels: Any) -> Array:
-        shares = self._shares(labels)
-        stored = [part.start(self.index, shares) for part in self._problem.parts]
-        sizes = np.maximum(shares.sum(0), 1e-3 * self.weights.min())
-        return self._problem.join(sizes / sizes.sum(), stored)
+        shares = np.zeros((len(labels), self._n_components))
+        shares[np.arange(len(labels)), labels] = self.weights
+        counts: Any = np.bincount(labels, self.weights, self._n_components)
+        sizes = np.bincount(labels, None, self._n_components)
+        stored = [part.start(self.index, shares, counts, sizes) for part in self._problem.parts]
+        if np.count_nonzero(sizes) < len(sizes):
+            counts = np.maximum(counts, 1e-3 * self.weights.min())
+            counts /= counts.sum()
+        return self._problem.join(counts, stored)
