@@ -62,7 +62,6 @@ def save(model: Any, path: File) -> None:
         from sklearn.exceptions import NotFittedError
 
         raise NotFittedError(f"This {name} is not fitted, so there is nothing to save.")
-    check_contents(model)
     encoder, parameters = Encoder(name), model.get_params(deep=False)
     left_out = {*parameters, *_NOT_SAVED}
     document = {
@@ -73,6 +72,10 @@ def save(model: Any, path: File) -> None:
         "parameters": encoder.fields(parameters),
         "attributes": encoder.fields({k: v for k, v in vars(model).items() if k not in left_out}),
     }
+    try:
+        check_contents(model)
+    except ValueError as error:
+        raise ValueError(f"This {name} cannot be saved: {error}.") from None
     with _opened(path, atomic_write, "wb") as stream, zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(_member(_DOCUMENT), json.dumps(document, allow_nan=False))
         for member, array in encoder.arrays.items():

@@ -1,6 +1,9 @@
 """A small fitted model of every kind, and everything that each can be asked."""
 
 import datetime
+import io
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -77,8 +80,26 @@ def _pairs():
     return np.fromiter(((s, datetime.date(2020, m, 1)) for s in "ab" for m in (1, 2, 3, 4)), object)
 
 
+def corpus():
+    """Sixty documents on three subjects of unlike size."""
+    subjects = ["river bank water fish boat", "money bank loan rate café", "vote law court पानी"]
+    rng = np.random.default_rng(6)
+    lines = (" ".join(rng.choice(subjects[k].split(), 12)) for k in [0, 0, 0, 1, 1, 2] * 10)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "lines.txt").write_text("\n".join(lines), encoding="utf-8")
+        return vbcore.read_corpus(path, tokenizer=vbcore.io.Tokenizer(stop_words=["boat"]))
+
+
 #: For each name: an estimator, and the arguments of its ``fit``.
 CASES = {
+    "aspect_text": lambda: (
+        vbcore.AspectModel(3, seed_words=[["money", "loan"]], random_state=0),
+        {"X": corpus()},
+    ),
+    "aspect_counts": lambda: (
+        vbcore.AspectModel(3, method="reverse_em", fixed_topics=np.ones((1, 12)), random_state=0),
+        {"X": corpus().counts.toarray()},
+    ),
     "gaussian_full_em": lambda: (vbcore.GaussianMixture(2, random_state=0), {"X": _frame()}),
     "gaussian_tied_vb": lambda: (
         vbcore.GaussianMixture(
@@ -139,3 +160,70 @@ CASES = {
 def fitted(name):
     model, data = CASES[name]()
     return model.fit(**data), data
+
+
+def _mixture_answers(model, X):
+    return {
+        "predict_proba": model.predict_proba(X),
+        "score_samples": model.score_samples(X),
+        "bic": model.bic(X),
+    }
+
+
+def _regression_answers(model):
+    summary = model.summary()
+    return {"names": summary.names, "intervals": summary.intervals}
+
+
+def _aspect_answers(model, X):
+    found = {"topic_shares": model.transform(X), "completion": model.score(X)}
+    if model.tokenizer_ is not None:
+        found["stop_words"] = model.tokenizer_.stop_list()
+    return {**found, "top_words": model.top_words(3), "components": model.components_}
+
+
+_ANSWERS = {
+    "AspectModel": _aspect_answers,
+    "GaussianMixture": _mixture_answers,
+    "Mixture": lambda model, X: {**_mixture_answers(model, X), "means": model.means_},
+    "StudentT": lambda model, X: {
+        "score_samples": model.score_samples(X),
+        "outlier_scores": model.outlier_scores(X),
+    },
+    "FactorAnalysis": lambda model, X: {
+        "transform": model.transform(X),
+        "score_samples": model.score_samples(X),
+        "chi_square_test": list(model.chi_square_test()),
+    },
+    "Probit": lambda model, X, y: {
+        "predict": model.predict(X),
+        "predict_proba": model.predict_proba(X),
+        "bic": model.bic(X, y),
+        **_regression_answers(model),
+    },
+    "RandomEffects": lambda model, X, y, groups, Z: {
+        "predict": model.predict(X, groups, Z),
+        "bic": model.bic(X, y, groups, Z),
+        **_regression_answers(model),
+    },
+    "PoissonImaging": lambda model, counts: {
+        "intensity": model.intensity_,
+        "evidence": model.evidence(counts, method="laplace").log_evidence,
+    },
+}
+
+
+def answers(model, data):
+    """What a fitted model says about the data, as arrays."""
+    found = _ANSWERS[type(model).__name__](model, **data)
+    found |= {"history": model.history_, "converged": model.converged_}
+    return {name: np.asarray(value) for name, value in found.items()}
+
+
+def saved(model):
+    vbcore.save(model, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def loaded(content):
+    return vbcore.load(io.BytesIO(content))
