@@ -106,19 +106,21 @@ class Encoder:
                 return tag, {"items": items if kind is tuple else sorted(items, key=str)}
         if isinstance(value, range):
             return "range", {"items": [value.start, value.stop, value.step]}
-        # A pandas time equals the standard library's, unless it has nanoseconds.
-        if not getattr(value, "nanosecond", 0) and not getattr(value, "nanoseconds", 0):
-            if isinstance(value, datetime.timedelta):
-                return "timedelta", {"items": [value.days, value.seconds, value.microseconds]}
-            for tag, (kind, write, _) in _WORDED.items():
-                if isinstance(value, kind):
-                    return tag, {"value": write(value)}
+        if isinstance(value, datetime.timedelta):
+            parts = [value.days, value.seconds, value.microseconds]
+            _check_same_label(value, datetime.timedelta(*parts))
+            return "timedelta", {"items": parts}
+        for tag, (kind, write, read) in _WORDED.items():
+            if isinstance(value, kind):
+                if tag == "datetime":
+                    _check_same_label(value, read(write(value)))
+                return tag, {"value": write(value)}
         if isinstance(value, np.dtype) or (isinstance(value, type) and value in _FLOATS):
             return "dtype", {"value": _code(np.dtype(value))}
         if sparse.issparse(value):
             matrix = checked_csr(value, "a saved matrix")
-            parts = {name: encode(getattr(matrix, name)) for name in ("data", "indices", "indptr")}
-            return "sparse", {"shape": list(map(int, matrix.shape)), **parts}
+            arrays = {name: encode(getattr(matrix, name)) for name in ("data", "indices", "indptr")}
+            return "sparse", {"shape": list(map(int, matrix.shape)), **arrays}
         if hasattr(value, "__array__") and not np.ma.is_masked(value):
             return self._array(np.asarray(value))
         if isinstance(value, np.random.RandomState):
@@ -154,6 +156,12 @@ def _code(dtype: np.dtype[Any]) -> str:
     if not _PORTABLE_DTYPE.fullmatch(code):
         raise TypeError(f"values of type {dtype}")
     return code
+
+
+def _check_same_label(value: Any, restored: Any) -> None:
+    """Nanoseconds, or an hour that a change of clocks repeats, would come back as another label."""
+    if restored not in {value}:
+        raise TypeError(f"{value!r}, which a file cannot hold exactly")
 
 
 def _known(state: Any) -> Any:

@@ -285,7 +285,15 @@ def test_a_model_that_holds_code_is_refused_and_the_old_file_kept(tmp_path):
 
 @pytest.mark.parametrize(
     "value",
-    [pd.Timestamp(1), pd.Period("2020"), np.ma.masked_equal([1, 2], 1), np.array([1j]), print],
+    [
+        pd.Timestamp(1),
+        pd.Timedelta(1),
+        pd.Timestamp("2020-10-25 01:30Z").tz_convert("Europe/Oslo"),
+        pd.Period("2020"),
+        np.ma.masked_equal([1, 2], 1),
+        np.array([1j]),
+        print,
+    ],
     ids=lambda value: type(value).__name__,
 )
 def test_a_value_that_would_come_back_changed_is_refused(carry, value):
