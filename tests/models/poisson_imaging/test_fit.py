@@ -262,3 +262,17 @@ def test_an_off_centre_psf_opens_the_edges_that_only_the_outside_can_light(early
     )
     with pytest.raises(ValueError, match="counts at index 0"):
         PoissonImaging(psf, edges="dark").fit(counts)
+
+
+@pytest.mark.parametrize("shape", ["bumps", "steps"])
+def test_no_exposure_of_a_spectrum_is_fitted_until_it_is_noise(shape):
+    t = np.arange(200)
+    scene = {
+        "bumps": 20 + 300 * np.exp(-((t - 100) ** 2) / 200) + 150 * np.exp(-((t - 140) ** 2) / 30),
+        "steps": np.repeat([50.0, 200, 80, 400, 30], 40),
+    }[shape]
+    psf = np.exp(-(np.arange(-15, 16) ** 2) / 32)
+    psf /= psf.sum()
+    for counts in np.random.default_rng(0).poisson(np.convolve(scene, psf, "same"), (40, 200)):
+        error = np.linalg.norm(PoissonImaging(psf).fit(counts).intensity_ - scene)
+        assert error < 1.25 * np.linalg.norm(counts - scene)

@@ -26,6 +26,9 @@ _MATCHED = 1e-4
 _SHARP = 0.6
 #: A fit of so few pixels goes on to the maximum if that has at most this relative standard error.
 _FEW_PIXELS, _PRECISE = 128, 0.15
+#: With few bright bins the risk drifts down by chance while the image fills with noise. So above
+#: `_QUIET`, each factor e in the image's relative variance costs as much as this many bins' risk.
+_NOISE_COST, _QUIET = 6.0, 3e-4
 
 
 def stop_early(problem: Problem, method: str, **options: Any) -> tuple[Run, bool]:
@@ -43,7 +46,10 @@ def stop_early(problem: Problem, method: str, **options: Any) -> tuple[Run, bool
 class _Rule:
     def __init__(self, problem: Problem, method: str) -> None:
         counts = np.maximum(problem.counts, 0)
-        self._matched = _MATCHED**2 * (counts @ counts)
+        squares = float(counts @ counts)
+        self._matched = _MATCHED**2 * squares
+        # Bright bins rule the residual, so in effect there are total**2 / squares of them.
+        self._caution = _NOISE_COST * squares / problem.total / problem.total if squares else 0.0
         # Random signs with Poisson's spread. The seed is fixed, so that fits repeat.
         nudged = np.sqrt(counts * (_NUDGE**2 * problem.total / problem.n_observed))
         np.minimum(nudged, counts / 2, out=nudged)
@@ -55,6 +61,7 @@ class _Rule:
         self.ascent = Ascent(method, problem, problem.with_counts(nudged))
         self.best = self.ascent.points[0]
         self.has_fired = False
+        self._noisiness = 1.0
         self._least = self._milestone = math.inf
         self._pass = self._best_pass = self._milestone_pass = 0
 
@@ -66,9 +73,15 @@ class _Rule:
             point.problem.counts, point.mean, twin.problem.counts, twin.mean
         )
         leak = response / size if size else 0.0
-        risk = misfit / max(1 - leak, 1e-9) ** 2
+        kept = max(1 - leak, 1e-9)
+        risk = misfit / kept**2
         if leak > _SHARP:
             risk = min(risk, misfit + 2 * leak * self._problem.total)
+        elif self._caution > 1e-3 and size and (power := float(point.image @ point.image)):
+            change = twin.image - point.image
+            variance = float(change @ change) / size * misfit / kept
+            self._noisiness = (1 + variance / (_QUIET * power)) ** self._caution
+        risk *= self._noisiness
         if risk <= self._least:
             self.best, self._least, self._best_pass = point, risk, self._pass
         if risk < 0.999 * self._milestone:
