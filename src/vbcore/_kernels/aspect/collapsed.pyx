@@ -17,7 +17,7 @@ from simd cimport (
     MAX_LANES, broadcast, flush_denormals, lanes, restore_denormals, splat, sums, vfloat, vmax,
     vsum,
 )
-from vecmath cimport vlog_normal
+from vecmath cimport vexp, vlog_normal
 
 cdef extern from "aspect/collapsed.h" nogil:
     ctypedef unsigned vpair
@@ -83,7 +83,7 @@ cdef class Grid:
     ):
         """Word w is row word_rows[w] of a word table."""
         cdef Py_ssize_t d, entry, cell, at, n_groups, n_documents = indptr.shape[0] - 1
-        cdef Py_ssize_t n_cells = n_bands * n_bands, per_band = indptr[n_documents] // n_bands + 1
+        cdef Py_ssize_t n_cells = n_bands * n_bands, n_entries = max(indptr[n_documents], 1)
         cdef int64_t[::1] sizes = np.zeros(n_cells, np.int64)
         cdef int64_t[::1] cursors = np.empty(n_cells, np.int64)
         cdef int64_t[::1] starts = np.zeros(n_cells + 1, np.int64)
@@ -92,7 +92,7 @@ cdef class Grid:
         self.n_bands, self.width, self.starts = n_bands, stride // size, starts
         with nogil:
             for d in range(n_documents):
-                band = indptr[d] // per_band * n_bands
+                band = indptr[d] * n_bands // n_entries * n_bands
                 for entry in range(indptr[d], indptr[d + 1]):
                     sizes[band + word_bands[words[entry]]] += 1
             for cell in range(n_cells):
@@ -109,7 +109,7 @@ cdef class Grid:
         cdef float* rest_at = &self.rests[0, 0]
         with nogil:
             for d in range(n_documents):
-                band, length = indptr[d] // per_band * n_bands, 0
+                band, length = indptr[d] * n_bands // n_entries * n_bands, 0
                 for entry in range(indptr[d], indptr[d + 1]):
                     length += counts[entry]
                 for entry in range(indptr[d], indptr[d + 1]):
@@ -238,7 +238,7 @@ cdef class Grid:
         restore_denormals(mode)
 
     def absence(self, bint by_word, const int[::1] slots, float[:, ::1] chances):
-        """Multiply row slots[x] of `chances` by 1 - r, for each count of document or word x.
+        """Multiply row slots[x] of `chances` by (1 - r)^c, for each count c of document or word x.
 
         That is the chance that x draws nothing from a topic. A negative slot skips x.
         """
@@ -246,7 +246,8 @@ cdef class Grid:
         cdef Py_ssize_t group, i, j, width = self.width
         cdef const vpair* pairs
         cdef vfloat* row
-        cdef vfloat share, unit
+        cdef vfloat share
+        cdef float count
         cdef unsigned mode = flush_denormals()
         with nogil:
             for group in range(rows.shape[0] - 1):
@@ -255,10 +256,11 @@ cdef class Grid:
                         continue
                     row = <vfloat*>&chances[slots[rows[group, i]], 0]
                     pairs = <vpair*>&self.shares[group, 0] + i // 2 * width
-                    unit = filled(min(self.counts[group, i], 1) / WHOLE)
+                    count = self.counts[group, i]
                     for j in range(width):
                         share = high_half(pairs[j]) if i % 2 else low_half(pairs[j])
-                        row[j] *= vmax(filled(1) - unit * share, filled(0))
+                        share = vmax(filled(1) - share * filled(1.0 / WHOLE), filled(1e-30))
+                        row[j] *= share if count == 1 else vexp(filled(count) * vlog_normal(share))
         restore_denormals(mode)
 
 

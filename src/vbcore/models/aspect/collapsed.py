@@ -6,6 +6,7 @@ counts, so nothing is kept between visits but word tables.
 """
 
 import dataclasses
+import functools
 import math
 
 import numpy as np
@@ -34,20 +35,18 @@ def fit_collapsed(
     """``start`` is the (V, K) expected counts of an earlier fit."""
     sweeper = _Sweeper(problem, start, rng)
     tol, verbose = problem.tol * problem.n_tokens, problem.verbose
-    if sweeper.n_shards == 1:
-        sweeper.open(0)
+    if max_iter == 0:
+        sweeper.visit_all(0)
         run = NO_RUN
-        if max_iter:
-            run = settle(
-                sweeper.sweep, tol=tol, max_iter=max_iter, window=_LEARN_EVERY, verbose=verbose
-            )
+    elif sweeper.n_shards == 1:
+        sweeper.open(0)
+        window = _LEARN_EVERY
+        run = settle(sweeper.sweep, tol=tol, max_iter=max_iter, window=window, verbose=verbose)
         sweeper.close()
     else:
-        each = min(SWEEPS_PER_VISIT, max(max_iter, 1))
-        rounds = max(max_iter // each, 1)
-        run = settle(
-            lambda: sweeper.visit_all(each), tol=tol * each, max_iter=rounds, verbose=verbose
-        )
+        each = min(SWEEPS_PER_VISIT, max_iter)
+        visit = functools.partial(sweeper.visit_all, each)
+        run = settle(visit, tol=tol * each, max_iter=max_iter // each, verbose=verbose)
         run = dataclasses.replace(run, history=np.repeat(run.history, each))
     counts = sweeper.expected_counts()
     return Fit(counts, problem.topics(counts, sweeper.eta), sweeper.alpha, sweeper.eta, run)
@@ -123,7 +122,7 @@ class _Sweeper:
         total = 0.0
         for index in range(self.n_shards):
             self.open(index)
-            total += [self.sweep() for _ in range(n_sweeps)][-1]
+            total += sum([self.sweep() for _ in range(n_sweeps)][-1:])
             self.close()
         return total
 
@@ -181,7 +180,10 @@ class _Sweeper:
             at = layout.rows[words[counts > 0]]
             lifts[at, topic] += counts[counts > 0] / lengths[chosen[topic]] / frequencies[at]
         for topic, boosts in enumerate(problem.boosts.T, problem.seeded.start):
-            lifts[:, topic] += boosts[layout.words] / boosts.sum() / frequencies
+            # Lean harder, on the seed words and on the words that share documents with them.
+            company = problem.matrix.T @ (problem.matrix @ np.sign(boosts)) + 1e-9 * boosts
+            leaning = boosts / boosts.sum() + 4 * company / company.sum()
+            lifts[:, topic] += leaning[layout.words] / frequencies
         lifts[:, : problem.free.start] = 2 * problem.fixed[layout.words] / frequencies[:, None]
         lifts[:, : problem.free.start] += 1e-10
         # Noise in the weights parts topics that drew the same document.

@@ -243,6 +243,8 @@ class AspectModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             X = X.counts
         if sparse.issparse(X):
             X = checked_csr(X, "X")
+        if isinstance(X, str) or (isinstance(X, list) and X and isinstance(X[0], str)):
+            raise ValueError("X is text. Count its words with read_corpus or CountVectorizer.")
         if getattr(X, "shape", (1,))[:1] == (0,):
             raise ValueError("The corpus is empty: X has 0 samples, and at least 1 is required.")
         X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)

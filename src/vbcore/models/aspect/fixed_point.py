@@ -45,8 +45,7 @@ def fit_fixed_point(problem: Problem, start: Fit, max_iter: int, *, joint: bool)
         stepper.first_state(),
         tol=problem.tol * problem.n_tokens,
         max_iter=max_iter,
-        # Documents that start afresh may settle in another optimum, slightly lower.
-        noise=(1e-5 if stepper.keeps_documents else 1e-2) * problem.n_tokens,
+        noise=stepper.noise(),
         rounding=1e-5,
         verbose=problem.verbose,
         label="joint" if joint else "reverse_em",
@@ -79,8 +78,20 @@ class _Stepper:
             and problem.seeded.stop == problem.free.start < problem.n_topics
         )
         self.n_used = matrix.shape[0] - count_empty(matrix)
-        # Float32 would lose the smallest weights of a corpus with tiny counts.
-        self.dtype = np.float32 if problem.n_tokens >= 0.2 * matrix.nnz else np.float64
+
+    def noise(self) -> float:
+        """How far the objective may fall with nothing amiss."""
+        problem, (n_documents, n_words) = self.problem, self.problem.matrix.shape
+        priors = n_documents * self.start.alpha.sum() + n_words * problem.n_topics * self.start.eta
+        # Documents that start afresh may settle in another optimum, slightly lower.
+        return (1e-5 if self.keeps_documents else 1e-2) * problem.n_tokens + 1e-13 * priors
+
+    def _precision(self, alpha: Array) -> Any:
+        """Float32 serves unless counts are tiny, or the prior's terms dwarf a document's own."""
+        n_tokens, matrix = self.problem.n_tokens, self.problem.matrix
+        least_length = 10 + len(alpha) / 4 + 4 * alpha.sum()
+        is_ample = n_tokens >= max(0.2 * matrix.nnz, least_length * matrix.shape[0])
+        return np.float32 if is_ample else np.float64
 
     def first_state(self) -> _State:
         start, documents = self.start, np.empty(0)
@@ -102,8 +113,9 @@ class _Stepper:
 
     def step(self, state: _State, dtype: Any = None) -> Step:
         """One pass. Its ``extra`` is the bound, or the likelihood without the topics' prior."""
-        problem, dtype = self.problem, dtype or self.dtype
+        problem = self.problem
         counts, alpha, eta = self.unpack(state)
+        dtype = dtype or self._precision(alpha)
         table, prior_term = self._table(counts, eta, dtype)
         prior = np.full(len(alpha), NO_PRIOR) if self.joint else alpha
         rule = Rule(prior, self.joint, tol=1e-3, max_iter=8 if self.keeps_documents else 200)
