@@ -6,7 +6,6 @@ counts, so nothing is kept between visits but word tables.
 """
 
 import dataclasses
-import functools
 import math
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from vbcore.inference.driver import Run, settle
 from vbcore.models.aspect.counts import Array, Rows, aligned_zeros, padded, stride_for, take_rows
 from vbcore.models.aspect.documents import Rule, Table, fit_weights
+from vbcore.models.aspect.ledger import Ledger
 from vbcore.models.aspect.problem import Fit, Problem
 from vbcore.models.aspect.shard import Shard, WordLayout
 
@@ -44,51 +44,60 @@ def fit_collapsed(
         run = settle(sweeper.sweep, tol=tol, max_iter=max_iter, window=window, verbose=verbose)
         sweeper.close()
     else:
-        each = min(SWEEPS_PER_VISIT, max_iter)
-        visit = functools.partial(sweeper.visit_all, each)
-        run = settle(visit, tol=tol * each, max_iter=max_iter // each, verbose=verbose)
-        run = dataclasses.replace(run, history=np.repeat(run.history, each))
+        # Short visits at first, so that no one shard settles the topics alone.
+        lengths = np.arange(1, min(max_iter, 10**6) + 1).clip(max=SWEEPS_PER_VISIT)
+        lengths = lengths[lengths.cumsum() <= max_iter]
+        rounds = map(sweeper.visit_all, lengths)
+        # A round starts its responsibilities afresh, and gains about as much as two sweeps.
+        run = settle(rounds.__next__, tol=2 * tol, max_iter=len(lengths), verbose=verbose)
+        run = dataclasses.replace(run, history=np.repeat(run.history, lengths[: run.n_iter]))
     counts = sweeper.expected_counts()
     return Fit(counts, problem.topics(counts, sweeper.eta), sweeper.alpha, sweeper.eta, run)
+
+
+def _plan(problem: Problem) -> tuple[int, int]:
+    """How many shards the working memory calls for, and how many word tables it has room for."""
+    matrix, stride = problem.matrix, stride_for(problem.n_topics)
+    # The grid and a copy of the rows; the document table and what seeds it.
+    need = matrix.nnz * (2 * stride + 36) + matrix.shape[0] * (16 * stride + 48)
+    table = 4 * stride * np.count_nonzero(problem.word_totals)
+    room = max(problem.budget - 6 * table, problem.budget / 4)
+    if need <= room:
+        return 1, 1
+    most_tables = max(int(room / 3 // table), 1)
+    n_tables = min(math.ceil(2 * need / room), most_tables)
+    # Shards are not all the same size.
+    n_shards = math.ceil(1.1 * need / (room - (n_tables - 1) * table))
+    n_shards = min(n_shards, matrix.shape[0])
+    return n_shards, min(n_tables, n_shards)
 
 
 class _Sweeper:
     def __init__(self, problem: Problem, start: Array | None, rng: np.random.Generator) -> None:
         self.problem, self.rng = problem, rng
         self.alpha, self.eta = problem.alpha, problem.eta or DEFAULT_ETA
-        matrix, stride = problem.matrix, stride_for(problem.n_topics)
-        # The grid and a copy of the rows; the document table and what seeds it.
-        need = matrix.nnz * (2 * stride + 36) + matrix.shape[0] * (16 * stride + 48)
-        tables = 8 * 4 * stride * np.count_nonzero(problem.word_totals)
-        room = max(problem.budget - tables, problem.budget / 4)
-        self.n_shards = min(math.ceil(need / room), matrix.shape[0])
-        if self.n_shards > 1:
-            # Shards are not all the same size.
-            self.n_shards = min(math.ceil(1.1 * need / room), matrix.shape[0])
-        self.layout = WordLayout(problem.word_totals, matrix.nnz // self.n_shards, problem.n_topics)
+        self.n_shards, n_tables = _plan(problem)
+        n_entries = problem.matrix.nnz // self.n_shards
+        self.layout = WordLayout(problem.word_totals, n_entries, problem.n_topics)
         self.row_totals = problem.word_totals[self.layout.words]
-        #: Expected counts: from the last round, and from the shards visited in this one.
-        self.earlier = None if start is None else padded(start[self.layout.words])
-        self.latest = aligned_zeros((len(self.row_totals), stride))
-        self.unvisited = self.row_totals.copy()
+        self.shape = (len(self.row_totals), stride_for(problem.n_topics))
+        counts = aligned_zeros(self.shape) if start is None else padded(start[self.layout.words])
+        self.ledger = Ledger(self.n_shards, n_tables, counts)
+        self.has_topics = start is not None
         self.n_sweeps = 0
 
     def open(self, index: int) -> None:
-        """Make a shard current, and take its old counts out of the rest as well as can be done."""
-        problem = self.problem
-        rows = take_rows(
-            problem.matrix[index :: self.n_shards] if self.n_shards > 1 else problem.matrix
-        )
-        if self.earlier is None and not self.latest.any():
-            topics, weights = self._random_start(rows)
+        """Make a shard current."""
+        problem, layout = self.problem, self.layout
+        if self.n_shards == 1:
+            rows, own_totals = take_rows(problem.matrix), self.row_totals
         else:
-            topics, weights = self._fold_in(rows)
-        if self.n_shards > 1:
-            own = np.bincount(rows.words, rows.counts, len(self.layout.rows))
-            self.unvisited -= own[self.layout.words]
-        else:
-            self.unvisited[:] = 0
-        self.shard = Shard(rows, self.layout, self.alpha, self.eta, problem.n_jobs)
+            rows = take_rows(problem.matrix[index :: self.n_shards])
+            own_totals = np.bincount(rows.words, rows.counts, len(layout.rows))[layout.words]
+        topics, weights = self._fold_in(rows) if self.has_topics else self._random_start(rows)
+        self.has_topics = self.has_topics or own_totals.any()
+        self.account = self.ledger.withdraw(index, own_totals)
+        self.shard = Shard(rows, layout, self.alpha, self.eta, problem.n_jobs)
         self.shard.seed(topics, weights, *self._word_table())
         self.relaxation, self.figures = RELAXATION, [-math.inf] * 2
 
@@ -111,14 +120,11 @@ class _Sweeper:
         return figure
 
     def close(self) -> None:
-        self.shard.tally(self.latest)
+        self.shard.tally(self.account)
         del self.shard
 
     def visit_all(self, n_sweeps: int) -> float:
         """One round of the shards. Returns the sum of the figures of their last sweeps."""
-        if self.latest.any():
-            self.earlier, self.latest = self.latest, np.zeros_like(self.latest)
-            self.unvisited = self.row_totals.copy()
         total = 0.0
         for index in range(self.n_shards):
             self.open(index)
@@ -128,7 +134,7 @@ class _Sweeper:
 
     def expected_counts(self) -> Array:
         """In float64, with each word's row adding up to its tokens."""
-        shares = self.latest[:, : self.problem.n_topics].astype(np.float64)
+        shares = self.ledger.total()[:, : self.problem.n_topics].astype(np.float64)
         sums = shares.sum(axis=1)
         # A count too small for float32 is shared evenly.
         shares[sums == 0], sums[sums == 0] = 1, self.problem.n_topics
@@ -138,16 +144,9 @@ class _Sweeper:
         return counts
 
     def _word_table(self) -> tuple[Array, Array]:
-        """The priors and the counts in hand, and the topics' totals in words that have no row.
-
-        Last round's counts stand in for the shards still to come, in proportion word by word.
-        """
-        problem, words = self.problem, self.layout.words
-        table = aligned_zeros(self.latest.shape)
-        np.add(self.latest, self.eta, out=table)
-        if self.earlier is not None and self.unvisited.any():
-            sums = np.maximum(self.earlier.sum(axis=1), 1e-20)
-            table += self.earlier * (np.maximum(self.unvisited, 0) / sums).astype("f4")[:, None]
+        """The priors and the counts in hand, and the topics' totals in words that have no row."""
+        problem, words, table = self.problem, self.layout.words, self.ledger.total()
+        table += self.eta
         table[:, problem.seeded] += problem.boosts[words]
         table[:, : problem.free.start] += _IMMOVABLE * problem.fixed[words]
         unused = problem.word_totals == 0
@@ -170,7 +169,7 @@ class _Sweeper:
         problem, layout, n_topics = self.problem, self.layout, self.problem.n_topics
         frequencies = (self.row_totals / problem.n_tokens).clip(1e-15)
         # Each topic, as a multiple of the corpus's own word frequencies.
-        lifts = aligned_zeros(self.latest.shape)
+        lifts = aligned_zeros(self.shape)
         lifts[:, :n_topics] = 1
         lengths = rows.lengths()
         candidates = np.flatnonzero(lengths)

@@ -12,12 +12,11 @@ from vbcore.models.aspect.counts import Array
 from vbcore.special import digamma
 
 SMALLEST_LEARNED, LARGEST_LEARNED = 1e-4, 1e3
-_STEPS = 2
 
 
-def learn_alpha(alpha: Array, counts: Array, absence: Array, lengths: Array) -> Array:
+def learn_alpha(alpha: Array, counts: Array, absence: Array, lengths: Array, n_steps: int) -> Array:
     """Minka's fixed point, on padded tables with a row for each document."""
-    for _ in range(_STEPS):
+    for _ in range(n_steps):
         slopes = _slopes(counts, absence, alpha)
         alpha = _rescaled(alpha, slopes, _length_slope(lengths, alpha.sum()))
     return alpha
@@ -26,7 +25,7 @@ def learn_alpha(alpha: Array, counts: Array, absence: Array, lengths: Array) -> 
 def learn_eta(eta: float, counts: Array, absence: Array, free: slice, n_words: int) -> float:
     """The same for one prior shared by the `free` topics, on tables with a row for each word."""
     sizes = counts[:, free].sum(axis=0, dtype=np.float64)
-    for _ in range(2 * _STEPS):
+    for _ in range(4):
         slope = _slopes(counts, absence, np.full(free.stop, eta))[free].sum()
         eta = float(_rescaled(eta, slope, n_words * _length_slope(sizes, n_words * eta)))
     return eta

@@ -87,7 +87,9 @@ class Shard:
         slots, absence = np.full(n_documents, -1, np.intc), np.ones_like(counts)
         slots[::every] = np.arange(len(counts))
         self._grid.absence(False, slots, absence)
-        alpha = priors.learn_alpha(self.alpha, counts, absence, self._lengths[::every])
+        # Steps are cheap where documents are long, which is also where they converge slowly.
+        n_steps = min(max(self._n_entries // (20 * len(counts)), 2), 6)
+        alpha = priors.learn_alpha(self.alpha, counts, absence, self._lengths[::every], n_steps)
         self._documents += padded(alpha - self.alpha)
         self.alpha = alpha
 
