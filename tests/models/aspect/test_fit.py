@@ -41,7 +41,7 @@ def test_both_priors_are_learned(method):
     counts, topics, _ = simulate(1500, 400, length=100, alpha=alpha, eta=0.1)
     fitted = model(method=method, topic_word_prior="auto", n_init=3, tol=1e-4).fit(counts)
     order, _ = match(fitted.topics_, topics)
-    assert_allclose(fitted.doc_topic_prior_[order], alpha, rtol=0.3)
+    assert_allclose(fitted.doc_topic_prior_[order], alpha, rtol=0.15, atol=0.03)
     assert fitted.topic_word_prior_ == pytest.approx(0.1, rel=0.4)
 
 

@@ -95,7 +95,7 @@ class _Sweeper:
             rows = take_rows(problem.matrix[index :: self.n_shards])
             own_totals = np.bincount(rows.words, rows.counts, len(layout.rows))[layout.words]
         topics, weights = self._fold_in(rows) if self.has_topics else self._random_start(rows)
-        self.has_topics = self.has_topics or own_totals.any()
+        self.has_topics = self.has_topics or bool(own_totals.any())
         self.account = self.ledger.withdraw(index, own_totals)
         self.shard = Shard(rows, layout, self.alpha, self.eta, problem.n_jobs)
         self.shard.seed(topics, weights, *self._word_table())

@@ -240,6 +240,9 @@ class AspectModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if _is_corpus(X):
             if not reset and self.vocabulary_ is not None:
                 _check_same_words(X.vocabulary, self.vocabulary_)
+                if X.counts.shape[1] == self.n_features_in_:
+                    # The words match, so scikit-learn need not ask for column names.
+                    return type(self)()._counts(X, reset=True)
             X = X.counts
         if sparse.issparse(X):
             X = checked_csr(X, "X")

@@ -29,7 +29,7 @@ class Ledger:
         return total
 
     def withdraw(self, shard: int, word_totals: Array) -> Array:
-        """Take a shard's old counts out, and give the table that its new ones are to be added to."""
+        """Take a shard's old counts out, and give the table to add its new ones to."""
         owner = self._owners[shard]
         first, *_, last = np.flatnonzero(self._owners == owner).repeat(2)
         if shard == first:
