@@ -62,7 +62,7 @@ def _bar(fraction: float) -> str:
 
 
 def _overview_row(topic: Topic, largest: float) -> str:
-    words = " ".join(_text(word.word) for word in topic.top_words[:10])
+    words = " ".join(_text(word.word) for word in topic.top_words[:8])
     return (
         f'<tr><th scope="row">{topic.topic}</th>'
         f'<td class="words"><a href="#topic-{topic.topic}">{words}</a></td>'
@@ -79,7 +79,7 @@ def _card(topic: Topic) -> str:
     relevant = _word_list(distinctive, [word.exclusivity for word in distinctive], 1, digits=0)
     documents = "".join(
         f'<li><p class="source">{_text(document.id)}<span>{document.share:.0%}</span></p>'
-        f'<p class="excerpt" dir="auto">{_text(document.excerpt)}</p></li>'
+        f'<p class="excerpt">{_text(document.excerpt)}</p></li>'
         for document in topic.typical_documents
     )
     return f"""<article id="topic-{topic.topic}">
@@ -112,7 +112,7 @@ def _selection(findings: Findings) -> str:
     title = "Choosing the number of topics"
     caption = (
         "How well each size predicts documents that its fit did not see: the log likelihood, "
-        f"less that of the best. <b>{counted(choice.best, 'topic')}</b> did best."
+        f"relative to the best. <b>{counted(choice.best, 'topic')}</b> did best."
     )
     if unsettled := [row["n_components"] for row in choice.candidates if not row["converged"]]:
         caption += f" These sizes did not converge: {', '.join(map(str, unsettled))}."

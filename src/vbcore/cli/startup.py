@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-#: SciPy and scikit-learn import these as they load, though the commands seldom use them.
-_SELDOM_USED = ("numpy.f2py", "numpy.testing", "numpy.ma", "numpy.polynomial", "scipy.stats")
+#: The libraries import these as they load, though the commands seldom use them.
+_SELDOM_USED = ("numpy.f2py", "numpy.testing", "numpy.polynomial", "scipy.optimize", "scipy.stats")
 
 
 @contextlib.contextmanager

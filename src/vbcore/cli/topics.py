@@ -79,7 +79,8 @@ def _fit(args: Namespace, corpus: Corpus, console: Console) -> tuple[Any, Choice
         verbose=console.shows_progress,
         **given(args, *_MODEL_FLAGS),
     )
-    auto = range(max(len(seeds), 2), n_used // 2 + 1)
+    # Prediction keeps improving until topics are single documents, which sum nothing up.
+    auto = range(max(len(seeds), 2), max(n_used // 4, min(n_used // 2, 6)) + 1)
     cv = 0.2 if n_used >= _MANY_DOCUMENTS else 3
     # Folds are cut from bare counts, so the model is given its words afterwards.
     model, choice = fit_best(model, corpus.counts, args.sizes, console, auto=auto, cv=cv)
