@@ -50,7 +50,7 @@ with tempfile.TemporaryDirectory() as folder:
     rules = Tokenizer(stop_words=stop_words, min_length=3, min_documents=3, max_document_share=0.4)
     corpus = vbcore.read_corpus(folder, tokenizer=rules)
 
-model = vbcore.AspectModel(n_components=12, random_state=0).fit(corpus)
+model = vbcore.AspectModel(n_components=16, n_init=4, tol=1e-4, random_state=0).fit(corpus)
 
 print(f"{len(corpus)} modules, {corpus.counts.sum():,.0f} words of docstrings\n")
 shares = model.topic_sizes_ / model.topic_sizes_.sum()

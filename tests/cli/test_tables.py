@@ -89,6 +89,17 @@ def test_a_table_of_words_alone_gives_latent_classes(run):
     assert facts["log_likelihood"] == pytest.approx(6 * np.log(0.6) + 4 * np.log(0.4), abs=1e-4)
 
 
+def test_labels_are_normalised_and_near_twins_are_a_warning(run):
+    labels = ["café", "cafe\u0301 ", "tea", "Tea.", "NA"]
+    write_rows("a.csv", [["x", "blank", "drink"], *([i, "", x] for i, x in enumerate(labels))])
+    facts = run("mixture", "a.csv", "-k1", "--family=drink=categorical", "--json").json
+    assert facts["components"][0]["P(drink = café)"] == pytest.approx(0.5)
+    assert facts["warnings"] == [
+        "Column 'drink' holds 'Tea.' and 'tea', which count as two labels."
+    ]
+    assert facts["notes"] == ["Empty columns were left out: 'blank'."]
+
+
 def test_a_weight_counts_as_copies_and_columns_can_be_picked(run):
     Path("a.csv").write_text("x;other;count\n1;0,5;3\n4;0,5;1\n")
     assert "--weight-column" in run("mixture", "a.csv", "-k1").err
@@ -104,7 +115,7 @@ def test_a_weight_counts_as_copies_and_columns_can_be_picked(run):
         ("x,w\n1,2\n3,-1\n", "mixture --weight-column=w", "line 3: the weight is -1"),
         ("x,w\n1,0\n3,0\n", "mixture --weight-column=w", "every weight is 0"),
         ("w\n1\n3\n", "mixture --weight-column=w", "no column is left"),
-        ("x,y\n1,\n3,\n", "mixture", "Column 'y' has no values"),
+        ("x,y\n1,\n3,\n", "mixture --columns=x,y", "Column 'y' has no values"),
         ('x\n"1,234"\n"2,345"\n', "mixture", "--decimal"),
         ("x,y\n1,2\n3,4\n", "mixture --columns=z", "line 1: there is no column 'z'"),
         ("a,b\n1,2\n0,0\n", "weights", "line 3: the row is all zero"),

@@ -43,6 +43,8 @@ def fit_best(
     if sum(map(len, stages)) == 1:
         return model.set_params(n_components=stages[0][0]).fit(data, **fit_arguments), None
 
+    from sklearn.exceptions import ConvergenceWarning
+
     from vbcore.selection import EdgeOfRangeWarning, select
 
     rows: dict[int, dict[str, Any]] = {}
@@ -58,8 +60,9 @@ def fit_best(
         if winner[0] not in stage[-2:]:
             break
     # The table marks each candidate that fell short, so warn only if the winner is one.
-    if not result.best.converged_ or rows[winner[0]]["collapsed"]:
-        for warning in caught:
+    fell_short = not result.best.converged_
+    for warning in caught:
+        if fell_short or not issubclass(warning.category, ConvergenceWarning):
             console.warn(str(warning.message))
     choice = Choice(result.criterion, winner[0], list(rows.values()))
     criterion = CRITERIA[choice.criterion]

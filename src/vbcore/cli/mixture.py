@@ -126,7 +126,9 @@ def _component_table(model: Any, names: list[str]) -> list[list[Any]]:
             if isinstance(family, Categorical):
                 for level, label in enumerate(model.categories_[at]):
                     label = label if isinstance(label, str) else f"{label:.15g}"
-                    table.append([f"P({names[at]} = {label})", *values[:, place, level].tolist()])
+                    # A label that a component never saw rests on a floor, which reads best as 0.
+                    chances = values[:, place, level].round(10).tolist()
+                    table.append([f"P({names[at]} = {label})", *chances])
             else:
                 table.append([f"mean {names[at]}", *means[at]])
             if isinstance(family, Gaussian):

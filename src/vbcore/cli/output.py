@@ -24,6 +24,7 @@ _FORMULA = re.compile(
 )
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _PLAIN = re.compile(r"\w[\w ./-]*+")
+_FLOAT = "%.10g"
 _THREE_DIGITS = np.array([b"%03d" % i for i in range(1000)])
 
 
@@ -127,7 +128,7 @@ def csv_cell(value: object) -> str:
         return '"' + _FORMULA.sub("'", value).replace('"', '""') + '"'
     if value is None or value != value:
         return ""
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
+    return _FLOAT % value if isinstance(value, float) else str(value)
 
 
 def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
@@ -140,9 +141,20 @@ def share_lines(columns: dict[str, Sequence[Any]], noun: str, shares: Any) -> It
     yield from csv_lines([[*columns, *(f"{noun}_{k + 1}" for k in range(width))]])
     step = max(_BLOCK_CELLS // width, 1)
     for start in range(0, n_rows, step):
-        cells = [map(csv_cell, column[start : start + step]) for column in columns.values()]
+        cells = [_cells(column[start : start + step]) for column in columns.values()]
         rows = zip(*cells, _spell_shares(shares[start : start + step]), strict=True)
         yield "\n".join(map(",".join, rows)) + "\n"
+
+
+def _cells(column: Sequence[Any]) -> Iterable[str]:
+    """`csv_cell` of each value, without a call for each where the column is of one plain kind."""
+    kinds = set(map(type, column))
+    if kinds == {str} and all(map(_PLAIN.fullmatch, column)):
+        return column
+    if kinds == {float}:
+        return map(_FLOAT.__mod__, column)
+    spelled = {value: csv_cell(value) for value in set(column)}
+    return map(spelled.__getitem__, column)
 
 
 def _spell_shares(shares: Any) -> list[str]:

@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+import unicodedata
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +15,7 @@ from vbcore.cli.arguments import given
 from vbcore.cli.console import Console, counted
 from vbcore.cli.sources import TABLE_FLAGS, rereadable, text_file
 from vbcore.io.columns import bare
-from vbcore.io.errors import InputError, listed
+from vbcore.io.errors import InputError, listed, quoted
 from vbcore.io.numbers import is_missing
 from vbcore.io.numeric_table import NumericColumns, read_table, sort_columns
 from vbcore.io.table import Table
@@ -78,6 +80,8 @@ def rows_from(
         else:
             rows, notes = _picked(args, path, top, columns is None, named, words, weight)
     console.note(notes)
+    if columns is None and args.command != "apply":
+        rows = _without_empty_columns(rows, console)
     if getattr(args, "weight_file", None) is not None:
         rows = rows._replace(weights=_weight_file(args, len(rows.ids)))
     columns_read = f"{counted(len(rows.columns), 'column')} ({listed(rows.columns)})"
@@ -139,11 +143,38 @@ def _read_labels(
         table = Table(file, args.delimiter, args.header)
         rows = [*table.rows(), *([table.total] if table.total else [])][:n_rows]
     ids = [str(n + 1) if at is None else cells[at].strip() for n, (_, cells) in enumerate(rows)]
-    texts = {
-        i: np.array([None if is_missing(row[i]) else row[i].strip() for _, row in rows], object)
-        for i in words
-    }
+    texts = {i: _labels(table.names[i], [cells[i] for _, cells in rows]) for i in words}
     return ids, np.array([line for line, _ in rows]), texts
+
+
+def _labels(name: str, cells: list[str]) -> Any:
+    """Cells as labels, or None where missing, with a warning if two labels may be one."""
+    spelling = {cell: unicodedata.normalize("NFC", " ".join(cell.split())) for cell in set(cells)}
+    labels = {cell: label for cell, label in spelling.items() if not is_missing(cell)}
+    first_alike: dict[str, str] = {}
+    for label in sorted(set(labels.values())):
+        key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if (other := first_alike.setdefault(key, label)) != label:
+            pair = f"{quoted(other)} and {quoted(label)}"
+            warnings.warn(f"Column {name!r} holds {pair}, which count as two labels.", stacklevel=1)
+            break
+    return np.array(list(map(labels.get, cells)), dtype=object)
+
+
+def _without_empty_columns(rows: Rows, console: Console) -> Rows:
+    """Spreadsheets often hold a named column that nobody has filled in."""
+    is_empty = (rows.values != rows.values).all(axis=0)
+    is_empty[list(rows.places.values())] = False
+    if is_empty.all() or not is_empty.any():
+        return rows
+    kept = np.flatnonzero(~is_empty).tolist()
+    empty = [rows.columns[at] for at in np.flatnonzero(is_empty)]
+    console.note([f"Empty columns were left out: {listed(empty)}."])
+    return rows._replace(
+        values=rows.values[:, kept],
+        columns=[rows.columns[at] for at in kept],
+        places={name: kept.index(at) for name, at in rows.places.items()},
+    )
 
 
 def _weight_file(args: Namespace, n_rows: int) -> Any:
