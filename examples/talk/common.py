@@ -25,9 +25,9 @@ def two_gaussians(separation=1.0, n=40, weight=0.35, seed=3):
     return stats.norm.pdf(x[:, None], [0, separation])
 
 
-def panels(n_columns, width=4.6, **options):
+def panels(n_columns, width=4.6, height=3.8, **options):
     """A figure and its row of axes."""
-    figure = Figure(figsize=(width * n_columns, 3.8), layout="constrained")
+    figure = Figure(figsize=(width * n_columns, height), layout="constrained")
     axes = figure.subplots(1, n_columns, squeeze=False, **options)[0]
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
