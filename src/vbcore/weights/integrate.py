@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from vbcore import _kernels
@@ -13,7 +14,6 @@ from vbcore.weights.bounds import BOUNDS, climb_bounds
 from vbcore.weights.posterior import DirichletPosterior, match_moments
 from vbcore.weights.prior import choose_alpha
 from vbcore.weights.problems import EXTRA, VALUE, Array, Problems, read_alpha, read_problems
-from vbcore.weights.sampling import sample_evidence
 from vbcore.weights.sparse_bounds import climb_sparse_bounds
 
 KINDS: dict[str, Kind] = {
@@ -115,7 +115,7 @@ def integrate_weights(
     elif method == "exact":
         summary, a = _exact(problems, prior, n_jobs)
     else:
-        summary, a = sample_evidence(problems, prior, n_particles, max_iter, random_state, n_jobs)
+        summary, a = _sample(problems, prior, n_particles, max_iter, random_state, n_jobs)
         advice = "Raise n_particles or max_iter."
 
     if early := problems.stopped_early(summary, f"integrate_weights({method!r})"):
@@ -155,3 +155,24 @@ def _exact(problems: Problems, alpha: Array, n_jobs: int | None) -> tuple[Array,
     kernel, blocks = _kernels.weights_exact.integrate, problems.blocks(50.0, ns_per_problem)
     summary, mean = problems.dense().solve(kernel, blocks, n_jobs, alpha, most_draws)
     return summary, match_moments(mean, summary[:, EXTRA])
+
+
+def _sample(
+    problems: Problems,
+    alpha: Array,
+    n_particles: int,
+    max_iter: int,
+    random_state: Any,
+    n_jobs: int | None,
+) -> tuple[Array, Array]:
+    kernels, K = _kernels.weights_sampling, problems.n_components
+    check_integer(n_particles, "n_particles", low=8 * kernels.N_ISLANDS)
+    check_memory(64.0 * n_particles * K, f"Sampling with n_particles={n_particles}")
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    seed = int(np.random.default_rng(random_state).integers(2**63))
+    variance = np.empty(problems.size)
+    settings = (variance, alpha, n_particles // kernels.N_ISLANDS, max_iter, seed)
+    blocks = problems.blocks(2.0 * n_particles * K, 100.0 * n_particles * K)
+    summary, mean = problems.dense().solve(kernels.sample, blocks, n_jobs, *settings)
+    return summary, match_moments(mean, variance)
