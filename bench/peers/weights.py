@@ -53,9 +53,9 @@ def gaps_for_two_components():
 def held_out_articles(n_sampled=20):
     counts = vbcore.read_corpus(data_dir() / "ap" / "ap.dat").counts.astype(np.float64)
     training, held_out = counts[:-500], counts[-500:]
-    model = vbcore.AspectModel(20, doc_topic_prior=0.1, random_state=0).fit(training)
+    model = vbcore.AspectModel(20, doc_topic_prior=0.1, n_jobs=1, random_state=0).fit(training)
     L = np.ascontiguousarray(model.topics_.T, dtype=np.float64)
-    truth = integrate_weights(L, 0.1, held_out[:n_sampled], "sampling", random_state=0)
+    truth = model.evidence(held_out[:n_sampled], "sampling")
 
     peer = LatentDirichletAllocation(20, doc_topic_prior=0.1, max_iter=1).fit(training[:50])
     peer.components_, peer.exp_dirichlet_component_ = 1e12 * L.T, L.T.copy()
@@ -71,7 +71,7 @@ def held_out_articles(n_sampled=20):
     print_row("scikit-learn `score`", "", "", duration(peer_time), "")
     gaps = {}
     for method in (*BOUNDS, "laplace"):
-        seconds, result = timed(partial(integrate_weights, L, 0.1, held_out, method))
+        seconds, result = timed(partial(model.evidence, held_out, method))
         gap = gaps[method] = np.abs(truth.log_evidence - result.log_evidence[:n_sampled]).mean()
         share, ratio = gap / gaps["reverse_em"], seconds / peer_time
         print_row(method, f"{gap:.2f}", f"{share:.3f}", duration(seconds), f"{ratio:.2f}x as long")

@@ -15,7 +15,9 @@ def draw():
         for method in METHODS:
             curve = log_likelihoods(hits, P1, P2, method)
             style = "dashed" if method == "direct" else "solid"
-            axis.plot(P1, np.exp(curve - curve.max()), color=COLOURS[method], ls=style, label=method)
+            axis.plot(
+                P1, np.exp(curve - curve.max()), color=COLOURS[method], ls=style, label=method
+            )
         axis.axvline(TRUE_P1, color="black", linewidth=0.8, linestyle="dotted", label="true p1")
         axis.set(title=f"{n_documents:,} documents", xlabel="p1", xlim=(0, 0.4))
     axes[0].set(ylabel="likelihood / its maximum", ylim=(0, 1.05))
