@@ -96,22 +96,25 @@ VB_INLINE vdouble vb_high_d(vdouble a, vdouble b, int s) { return VB_SHUFFLE(vlo
 #define VB_LOW(a, b, s) _Generic((a)[0], float: vb_low_f, double: vb_low_d)(a, b, s)
 #define VB_HIGH(a, b, s) _Generic((a)[0], float: vb_high_f, double: vb_high_d)(a, b, s)
 #define VB_UNROLL _Pragma("GCC unroll 8")
+/* Counts stages, because GCC does not unroll a loop that doubles its variable. */
+#define VB_STAGES(v) VB_UNROLL for (int e_ = 0, s_ = 1; \
+    e_ < (vb_lanes(v) == 8 ? 3 : vb_lanes(v) / 2); e_++, s_ = 1 << e_)
 
 #define vb_sum_all(v) __extension__({ \
     __typeof__((v) + (v)) t_ = (v); \
-    VB_UNROLL for (int s_ = 1; s_ < vb_lanes(t_); s_ *= 2) \
+    VB_STAGES(t_) \
         t_ = VB_LOW(t_, t_, s_) + VB_HIGH(t_, t_, s_); \
     t_; })
 #define vb_sum(v) ((double)vb_sum_all(v)[0])
 
 #define vb_sums(p) __extension__({ \
-    VB_UNROLL for (int s_ = 1; s_ < vb_lanes(*(p)); s_ *= 2) \
-        VB_UNROLL for (int i_ = 0; i_ < vb_lanes(*(p)); i_ += 2 * s_) \
+    VB_STAGES(*(p)) \
+        VB_UNROLL for (int i_ = 0; i_ < vb_lanes(*(p)); i_++) if (!(i_ & (2 * s_ - 1))) \
             (p)[i_] = VB_LOW((p)[i_], (p)[i_ + s_], s_) + VB_HIGH((p)[i_], (p)[i_ + s_], s_); \
     (p)[0]; })
 
 #define vb_transpose(p) do { \
-    VB_UNROLL for (int s_ = 1; s_ < vb_lanes(*(p)); s_ *= 2) \
+    VB_STAGES(*(p)) \
         VB_UNROLL for (int i_ = 0; i_ < vb_lanes(*(p)); i_++) if (!(i_ & s_)) { \
             __typeof__(*(p)) a_ = (p)[i_], b_ = (p)[i_ + s_]; \
             (p)[i_] = VB_LOW(a_, b_, s_); \

@@ -20,8 +20,9 @@ VB_INLINE vpair vb_pack(vfloat *low, vfloat *high) {
     return ((vpair)a & 65535) | (vpair)b << 16;
 }
 
-#define vb_take_ticket(counter) __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL)
-#define vb_wait_for(counter, value) \
-    while (__atomic_load_n(counter, __ATOMIC_ACQUIRE) < (value)) sched_yield()
+#define vb_read(counter) __atomic_load_n(counter, __ATOMIC_ACQUIRE)
+#define vb_increment(counter) __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL)
+#define vb_claim(counter, old) \
+    (vb_read(counter) == (old) && __sync_bool_compare_and_swap(counter, old, (old) + 1))
 
 #endif

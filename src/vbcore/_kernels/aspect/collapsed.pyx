@@ -8,6 +8,8 @@ A cell stores its counts in groups of one a lane, drawn from documents far apart
 updated at once. Responsibilities take 16 bits, and two neighbours share a vector.
 """
 
+import math
+
 import numpy as np
 
 from libc.stdint cimport int64_t
@@ -24,13 +26,16 @@ cdef extern from "aspect/collapsed.h" nogil:
     vfloat low_half "vb_low_half"(vpair pair)
     vfloat high_half "vb_high_half"(vpair pair)
     vpair pack "vb_pack"(vfloat* low, vfloat* high)  # rounds both in place
-    int take_ticket "vb_take_ticket"(int* counter)
-    void wait_for "vb_wait_for"(int* counter, int value)
+    int read "vb_read"(int* counter)
+    void increment "vb_increment"(int* counter)
+    bint claim "vb_claim"(int* counter, int old)  # adds 1 if the counter is still `old`
+    void sched_yield()
     void prefetch "__builtin_prefetch"(const void* address)
 
 cdef enum:
     WHOLE = 32768  # a responsibility of 1, which leaves room for a relaxation below 2
     HEADROOM = 1 << 30  # keeps the product of two tiny priors within float32
+    RUN = 32  # groups whose logarithms are taken together, off the updates' critical path
 
 ctypedef vfloat* Row
 
@@ -56,7 +61,7 @@ cdef inline int n_lanes() noexcept nogil:
 
 def aligned_zeros(shape, dtype=np.float32):
     """Zeros that start on a cache line: a vector that straddles two is slow."""
-    size = np.prod(shape) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.zeros(size + 64, np.uint8)
     skip = -room.ctypes.data % 64
     return room[skip : skip + size].view(dtype).reshape(shape)
@@ -65,11 +70,13 @@ def aligned_zeros(shape, dtype=np.float32):
 cdef class Grid:
     """The stored counts of some documents, with their responsibilities.
 
-    A method that takes `tickets` is called by each thread, with the same two zeros.
+    A method that takes `tickets` is called by each thread, with its own `home` band and the same
+    zeros: a cache line for each band's turns, and one for the cells that are finished.
     Tables have a row for each word or document, padded to `stride`.
     """
 
     cdef readonly int n_bands
+    cdef bint has_more_words
     cdef Py_ssize_t width
     cdef int64_t[::1] starts  # each cell's first group
     cdef int[:, ::1] words, documents
@@ -90,6 +97,7 @@ cdef class Grid:
         cdef Py_ssize_t band, size = n_lanes()
         cdef double length
         self.n_bands, self.width, self.starts = n_bands, stride // size, starts
+        self.has_more_words = word_rows.shape[0] > n_documents
         with nogil:
             for d in range(n_documents):
                 band = indptr[d] * n_bands // n_entries * n_bands
@@ -129,30 +137,40 @@ cdef class Grid:
                     word_at[at] = word_at[starts[cell] * size]
                     document_at[at] = document_at[starts[cell] * size]
 
-    cdef inline bint next_cell(self, int* tickets, Py_ssize_t* cell, int* turn) noexcept nogil:
-        """Hand back the finished cell, if any, and wait for the next. False when none is left."""
-        cdef int ticket, bands = self.n_bands
-        if cell[0] >= 0:
-            take_ticket(tickets + 1)
-        ticket = take_ticket(tickets)
-        turn[0] = ticket // bands
-        if turn[0] >= bands:
-            return False
-        # Whoever holds an earlier ticket is running, so this cannot deadlock.
-        wait_for(tickets + 1, turn[0] * bands)
-        cell[0] = ticket % bands * bands + (ticket + turn[0]) % bands
-        return True
+    cdef inline bint next_cell(
+        self, int[:, ::1] tickets, int home, Py_ssize_t* cell, int* turn
+    ) noexcept nogil:
+        """Hand back the finished cell, if any, and wait for the next. False when none is left.
 
-    def seed(self, int[::1] tickets, const float[:, ::1] topics, const float[:, ::1] weights,
-             float[:, ::1] words, float[:, ::1] documents):
+        A thread tries the bands of the larger table from `home` on, so that their rows stay in its
+        cache. It waits only for cells that running threads hold, so it cannot deadlock.
+        """
+        cdef int i, band, bands = self.n_bands
+        if cell[0] >= 0:
+            increment(&tickets[bands, 0])
+        while True:
+            turn[0] = read(&tickets[bands, 0]) // bands
+            if turn[0] == bands:
+                return False
+            for i in range(bands):
+                band = (home + i) % bands
+                if claim(&tickets[band, 0], turn[0]):
+                    if self.has_more_words:
+                        band = (band - turn[0] + bands) % bands
+                    cell[0] = band * bands + (band + turn[0]) % bands
+                    return True
+            sched_yield()
+
+    def seed(self, int[:, ::1] tickets, int home, const float[:, ::1] topics,
+             const float[:, ::1] weights, float[:, ::1] words, float[:, ::1] documents):
         """Set responsibilities from positive topics and weights, and add them to the tables."""
-        cdef float[::1] room = aligned_zeros(2 * topics.shape[1])
+        cdef float[::1] room = aligned_zeros((2 * topics.shape[1],))
         cdef vfloat* shares = <vfloat*>&room[0]
         cdef vpair* pairs
         cdef Py_ssize_t cell = -1, group, i, j, width = self.width
         cdef int turn
         with nogil:
-            while self.next_cell(&tickets[0], &cell, &turn):
+            while self.next_cell(tickets, home, &cell, &turn):
                 for group in range(self.starts[cell], self.starts[cell + 1]):
                     for i in range(n_lanes()):
                         share_word(<const vfloat*>&topics[self.words[group, i], 0],
@@ -165,12 +183,12 @@ cdef class Grid:
                     self.add_group(group, <vfloat*>&words[0, 0], &self.words[group, 0])
                     self.add_group(group, <vfloat*>&documents[0, 0], &self.documents[group, 0])
 
-    def tally(self, int[::1] tickets, float[:, ::1] words):
+    def tally(self, int[:, ::1] tickets, int home, float[:, ::1] words):
         """Add the expected counts to a word table."""
         cdef Py_ssize_t cell = -1, group
         cdef int turn
         with nogil:
-            while self.next_cell(&tickets[0], &cell, &turn):
+            while self.next_cell(tickets, home, &cell, &turn):
                 for group in range(self.starts[cell], self.starts[cell + 1]):
                     self.add_group(group, <vfloat*>&words[0, 0], &self.words[group, 0])
 
@@ -190,7 +208,7 @@ cdef class Grid:
                 row_b[j] += unit_b * high_half(pairs[i * width + j])
 
     def sweep(
-        self, int[::1] tickets, float[:, ::1] words, float[:, ::1] documents,
+        self, int[:, ::1] tickets, int home, float[:, ::1] words, float[:, ::1] documents,
         const float[::1] totals, const float[::1] alpha, double eta, double relaxation,
         float[:, :, ::1] moved, double[::1] log_likelihoods,
     ):
@@ -201,22 +219,23 @@ cdef class Grid:
         The zeroed outputs get each cell's change to the totals, by turn and document band, and
         each band's sum of count x log p(word | all other counts).
         """
-        cdef Py_ssize_t cell = -1, group, band, j, width = self.width
-        cdef float[::1] room = aligned_zeros((n_lanes() + 2) * words.shape[1])
+        cdef Py_ssize_t cell = -1, first, n_groups, group, band, j, width = self.width
+        cdef float[::1] room = aligned_zeros(((n_lanes() + 3) * words.shape[1],))
         cdef vfloat* scratch = <vfloat*>&room[0]
         cdef vfloat* current = scratch + width
         cdef Sweep s = Sweep(
             <vfloat*>&words[0, 0], <vfloat*>&documents[0, 0], <const vfloat*>&alpha[0], scratch,
-            NULL, scratch + 2 * width, width, eta, relaxation,
+            scratch + 2 * width, scratch + 3 * width, width, eta, relaxation,
         )
-        cdef vfloat concentration = filled(np.sum(alpha)), likelihoods, counts
+        cdef vfloat concentration = filled(np.sum(alpha))
+        cdef vfloat[RUN] normalisers
         cdef double total
         cdef int turn, turns_seen = 0
         cdef unsigned mode = flush_denormals()
         with nogil:
             for j in range(width):
                 current[j] = (<const vfloat*>&totals[0])[j]
-            while self.next_cell(&tickets[0], &cell, &turn):
+            while self.next_cell(tickets, home, &cell, &turn):
                 while turns_seen < turn:
                     for band in range(self.n_bands):
                         for j in range(width):
@@ -225,16 +244,23 @@ cdef class Grid:
                 for j in range(width):
                     s.scales[j] = filled(HEADROOM) / vmax(current[j], filled(eta))
                 band, total = cell // self.n_bands, 0
-                s.moved = <vfloat*>&moved[turn, band, 0]
-                for group in range(self.starts[cell], self.starts[cell + 1]):
-                    counts = (<vfloat*>&self.counts[group, 0])[0]
-                    likelihoods = update_group(&s, &self.words[group, 0], &self.documents[group, 0],
-                                               counts, <vpair*>&self.shares[group, 0])
-                    likelihoods /= filled(HEADROOM) * (
-                        (<vfloat*>&self.rests[group, 0])[0] + concentration
+                first = self.starts[cell]
+                while first < self.starts[cell + 1]:
+                    n_groups = min(RUN, self.starts[cell + 1] - first)
+                    for group in range(first, first + n_groups):
+                        normalisers[group - first] = update_group(
+                            &s, &self.words[group, 0], &self.documents[group, 0],
+                            (<vfloat*>&self.counts[group, 0])[0], <vpair*>&self.shares[group, 0],
+                        )
+                    total += leave_one_out(
+                        normalisers, <vfloat*>&self.counts[first, 0],
+                        <vfloat*>&self.rests[first, 0], concentration, n_groups,
                     )
-                    total += vsum(counts * vlog_normal(vmax(likelihoods, filled(1e-37))))
+                    first += n_groups
                 log_likelihoods[band] += total
+                # Only now, since neighbouring bands share cache lines.
+                for j in range(width):
+                    (<vfloat*>&moved[turn, band, 0])[j], s.moved[j] = s.moved[j], filled(0)
         restore_denormals(mode)
 
     def absence(self, bint by_word, const int[::1] slots, float[:, ::1] chances):
@@ -262,6 +288,18 @@ cdef class Grid:
                         share = vmax(filled(1) - share * filled(1.0 / WHOLE), filled(1e-30))
                         row[j] *= share if count == 1 else vexp(filled(count) * vlog_normal(share))
         restore_denormals(mode)
+
+
+cdef inline double leave_one_out(
+    const vfloat* normalisers, const vfloat* counts, const vfloat* rests, vfloat concentration,
+    Py_ssize_t n,
+) noexcept nogil:
+    cdef vfloat likelihood, total = filled(0)
+    cdef Py_ssize_t i
+    for i in range(n):
+        likelihood = normalisers[i] / (filled(HEADROOM) * (rests[i] + concentration))
+        total += counts[i] * vlog_normal(vmax(likelihood, filled(1e-37)))
+    return vsum(total)
 
 
 cdef inline vfloat update_group(

@@ -104,5 +104,7 @@ class Shard:
         self.eta = eta
 
     def _share(self, method: Callable[..., None], *arguments: Any) -> None:
-        tickets = np.zeros(2, np.intc)
-        map_blocks(lambda _: method(tickets, *arguments), range(self._n_threads), self._n_threads)
+        n_bands, n_threads = self._grid.n_bands, self._n_threads
+        tickets = np.zeros((n_bands + 1, 16), np.intc)
+        homes = [thread * n_bands // n_threads for thread in range(n_threads)]
+        map_blocks(lambda home: method(tickets, home, *arguments), homes, n_threads)
