@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import LeaveOneOut
 
-from vbcore import Evidence, select
+from vbcore import AspectModel, Evidence, Mixture, select
 from vbcore.selection import EdgeOfRangeWarning
 
 X = np.arange(12.0)[:, None]
@@ -109,3 +109,36 @@ def test_the_table_prints_and_one_component_is_no_edge():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         select(Peaked(), X, **arguments)
+
+
+def four_topics():
+    rng = np.random.default_rng(0)
+    topics = rng.dirichlet([0.05] * 120, 4)
+    return rng.multinomial(60, rng.dirichlet([0.3] * 4, 240) @ topics)
+
+
+@pytest.mark.parametrize(
+    ("method", "criterion", "form"),
+    [("collapsed", None, sparse.coo_matrix), ("reverse_em", "bound", pd.DataFrame)],
+)
+def test_the_number_of_topics_is_found(method, criterion, form):
+    model = AspectModel(method=method, random_state=0)
+    result = select(model, form(four_topics()), n_components=[2, 4, 8], criterion=criterion)
+    assert result.criterion == (criterion or "held_out")
+    assert result.best.topics_.shape == (4, 120)
+
+
+def test_an_evidence_that_needs_a_fit_is_refused():
+    with pytest.raises(ValueError, match="cannot compare models"):
+        select(AspectModel(), four_topics(), n_components=[2, 4], criterion="evidence")
+
+
+@pytest.mark.parametrize("cv", [3, 0.5])
+def test_held_out_rows_with_counts_are_judged_like_their_copies(cv):
+    counts = np.bincount(np.random.default_rng(0).poisson(np.repeat([1, 4], 1000)))
+    values = np.arange(len(counts))[:, None]
+    model = Mixture(2, family="poisson", random_state=0)
+    options = {"n_components": 2, "criterion": "held_out", "cv": cv}
+    counted = select(model, values, sample_weight=counts, **options).table[0]["value"]
+    listed = select(model, values.repeat(counts, 0), **options).table[0]["value"]
+    assert counted == pytest.approx(listed, rel=0.003 if cv == 3 else 0.08)

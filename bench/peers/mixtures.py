@@ -123,6 +123,31 @@ def whole_fits():
         )
 
 
+def variational_fit():
+    """Both have the same prior and the same tolerance."""
+    X = pd.read_csv(data_dir() / "tables/faithful.csv")[["eruptions", "waiting"]].to_numpy()
+    print_header("whole VB fit", "scikit-learn", "vbcore", "speed-up", "largest gap in the means")
+    for size in 2, 3:
+        model = GaussianMixture(size, method="vb", n_jobs=1, random_state=0)
+        fast, ours = timed(partial(model.fit, X), 0.3)
+        peer = mixture.BayesianGaussianMixture(
+            n_components=size,
+            weight_concentration_prior_type="dirichlet_distribution",
+            weight_concentration_prior=1.0,
+            mean_prior=ours.prior_.mean,
+            mean_precision_prior=float(ours.prior_.strength),
+            degrees_of_freedom_prior=float(ours.prior_.dof),
+            covariance_prior=ours.prior_.scatter,
+            tol=ours.tol,
+            max_iter=5000,
+            random_state=0,
+        )
+        slow, _ = timed(partial(peer.fit, X), 0.3)
+        gap = abs(peer.means_[np.argsort(-peer.weights_)] - ours.means_).max()
+        row = duration(slow), duration(fast), f"{slow / fast:.1f}x", f"{gap:.1g}"
+        print_row(f"Old Faithful, {size}, full", *row)
+
+
 def acceleration():
     deaths = pd.read_csv(data_dir() / "tables/deaths.csv")
     print_header(
@@ -183,5 +208,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     per_pass()
     whole_fits()
+    variational_fit()
     acceleration()
     count_families()

@@ -12,10 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, ShuffleSplit
 from sklearn.utils import _safe_indexing
 
-from vbcore._validation import check_choice, checked_csr
+from vbcore._validation import (
+    check_choice,
+    check_integer,
+    check_number,
+    check_sample_weight,
+    checked_csr,
+)
+from vbcore.families.scalar import is_count
 from vbcore.models.mixture import CollapseWarning
 
 CRITERIA = ("bound", "bic", "evidence", "held_out")
@@ -84,8 +92,9 @@ class _Data:
     def give(self, method: Callable[..., Any]) -> Any:
         return method(*self.positional, **self.named)
 
-    def rows(self, index: Any) -> "_Data":
+    def rows(self, index: Any, weights: Any = None) -> "_Data":
         named = {name: _safe_indexing(value, index) for name, value in self.named.items()}
+        named |= {} if weights is None else {"sample_weight": weights}
         return _Data(tuple(_safe_indexing(value, index) for value in self.positional), named)
 
 
@@ -208,13 +217,23 @@ def _shared_criterion(candidates: Iterable[Any]) -> str:
 
 def _judge(model: Any, criterion: str, data: _Data, folds: list[Any]) -> _Outcome:
     if criterion == "evidence":
-        evidence = data.give(_required(model, "evidence", criterion))
+        try:
+            evidence = data.give(_required(model, "evidence", criterion))
+        except NotFittedError:
+            raise ValueError(
+                f"The evidence of {type(model).__name__} takes fitted parameters as given, so it "
+                "cannot compare models. Use criterion='held_out'."
+            ) from None
         return _Outcome(float(evidence.log_evidence), evidence.kind, bool(evidence.converged))
     if criterion == "held_out":
         scores, flags = [], []
         for train, test in folds:
-            fitted = data.rows(train).give(clone(model).fit)
-            scores.append(_held_out_score(fitted, data.rows(test)))
+            fitted = data.rows(*train).give(clone(model).fit)
+            try:
+                scores.append(_held_out_score(fitted, data.rows(*test)))
+            except ValueError as error:
+                error.add_note("This arose in a held-out fold, within which rows are numbered.")
+                raise
             flags.append(_flags(fitted))
         converged, collapsed = zip(*flags, strict=True)
         # Accuracy and R^2 are means; log likelihoods are totals.
@@ -250,15 +269,36 @@ def _held_out_score(model: Any, data: _Data) -> float:
 
 
 def _folds(cv: Any, data: _Data) -> Iterator[Any]:
-    groups = data.named.get("groups")
+    """For each fold, the arguments of `_Data.rows` for the rows to fit and the rows to score."""
+    groups, weights = data.named.get("groups"), np.asarray(data.named.get("sample_weight", 1.0))
+    if isinstance(cv, numbers.Integral):
+        check_integer(cv, "cv", low=2)
+    elif isinstance(cv, numbers.Real):
+        check_number(cv, "A share cv", low=1e-9, high=1 - 1e-9)
+    elif isinstance(cv, str) or not hasattr(cv, "split"):
+        raise ValueError(f"cv must be a number of folds, a share or a splitter, not {cv!r}.")
+    if isinstance(cv, numbers.Real) and groups is None and weights.ndim and weights.max() > 1:
+        first = data.positional[0]
+        weights = check_sample_weight(
+            weights, first.shape[0] if hasattr(first, "shape") else len(first)
+        )
+        if np.all(is_count(weights)):
+            return _folds_of_copies(cv, weights.astype(np.int64))
     if isinstance(cv, numbers.Integral):
         cv = (KFold if groups is None else GroupKFold)(cv, shuffle=True, random_state=0)
     elif isinstance(cv, numbers.Real):
         splitter = ShuffleSplit if groups is None else GroupShuffleSplit
         cv = splitter(1, test_size=cv, random_state=0)
-    elif isinstance(cv, str) or not hasattr(cv, "split"):
-        raise ValueError(f"cv must be a number of folds, a share or a splitter, not {cv!r}.")
-    return cv.split(*data.positional, groups=groups)
+    return (((train,), (test,)) for train, test in cv.split(*data.positional, groups=groups))
+
+
+def _folds_of_copies(cv: Any, copies: Any) -> Iterator[Any]:
+    """Deal out each row's copies. To hold out all the copies of a value would be another test."""
+    n_folds, chances = (cv, [1 / cv] * cv) if cv > 1 else (1, [cv, 1 - cv])
+    for held in np.random.default_rng(0).multinomial(copies, chances).T[:n_folds]:
+        if not (held.any() and (kept := copies - held).any()):
+            raise ValueError(f"{copies.sum()} copies of rows are too few for cv={cv}.")
+        yield tuple((np.flatnonzero(own), own[own > 0].astype(float)) for own in (kept, held))
 
 
 def _edge(name: str, best: Any, tried: list[Any]) -> str | None:

@@ -5,6 +5,7 @@ no update changes. Data add to ``natural``, so the update and the KL divergence 
 Parameters may be arrays, which stand for independent distributions side by side.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -47,8 +48,8 @@ class Conjugate(ABC):
     def kl(self, other: Self) -> float:
         """KL(self || other), summed over the distributions that ``self`` holds."""
         parts = zip(self.natural(), other.natural(), self.expectations(), strict=True)
-        linear = sum(np.sum((mine - theirs) * mean) for mine, theirs, mean in parts)
-        return float(linear + np.sum(other.log_partition() - self.log_partition()))
+        linear = sum(((mine - theirs) * mean).sum() for mine, theirs, mean in parts)
+        return float(linear + np.subtract(other.log_partition(), self.log_partition()).sum())
 
     def check(self) -> None:
         """Raise ValueError unless the parameters give a distribution."""
@@ -143,15 +144,15 @@ class Dirichlet(SimpleConjugate):
     def mean(self) -> Any:
         return self.alpha / np.sum(self.alpha, axis=-1, keepdims=True)
 
-    def _existing(self) -> Any:
-        return np.where(np.greater(self.alpha, 0), self.alpha, 1.0)
-
     def log_partition(self) -> Any:
-        return gammaln(self._existing()).sum(-1) - gammaln(np.sum(self.alpha, axis=-1))
+        alpha = np.atleast_1d(self.alpha)
+        return gammaln(alpha + (alpha == 0)).sum(-1) - gammaln(alpha.sum(-1))
 
     def expectations(self) -> tuple[Any, ...]:
-        mean_log = digamma(self._existing()) - digamma(np.sum(self.alpha, axis=-1, keepdims=True))
-        return (np.where(np.greater(self.alpha, 0), mean_log, np.log(TINY)),)
+        alpha = np.atleast_1d(self.alpha)
+        mean_log = digamma(alpha) - digamma(alpha.sum(-1, keepdims=True))
+        mean_log[alpha == 0] = math.log(TINY)
+        return (mean_log,)
 
     def sample(self, random_state: Any = None) -> Any:
         draw = np.random.default_rng(random_state).dirichlet

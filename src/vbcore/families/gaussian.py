@@ -11,7 +11,7 @@ from scipy.special import gammaln
 from vbcore import _kernels
 from vbcore._validation import check_choice, check_sample_weight
 from vbcore.families.base import Family, broadcast_prior, checked_shares
-from vbcore.families.normal_priors import LOG_2PI, NormalGamma, NormalWishart, outer
+from vbcore.families.normal_priors import LOG_2PI, NormalGamma, NormalWishart, outer, whiten
 from vbcore.families.scales import Scales, Slimness, column_scales, slimness
 from vbcore.families.terms import Array, DiagonalTerm, FullTerm, Moments, Rows, log_densities
 
@@ -266,15 +266,6 @@ class Gaussian(Family):
         dof = dof.ravel() if self.covariance_type == "diag" else dof.ravel()[:1]
         stretch = np.sqrt(dof / rng.chisquare(dof, (n_samples, len(dof))))
         return term.means[0] + stretch * _noise(term, n_samples, rng)
-
-
-def whiten(covariance: Array, is_full: bool) -> Array | None:
-    """The inverse lower Cholesky factors, or None unless every covariance is positive definite."""
-    if not is_full:
-        return 1 / np.sqrt(covariance) if np.all(covariance > 0) else None
-    whitener = np.array(covariance, order="C")
-    stack = whitener.reshape(-1, *whitener.shape[-2:])
-    return None if math.isnan(_kernels.mixture.whiten(stack)) else whitener
 
 
 def _noise(term: DiagonalTerm | FullTerm, n_samples: int, rng: np.random.Generator) -> Array:

@@ -4,24 +4,37 @@ The features are ``P m``, ``-P / 2``, ``-m' P m / 2`` and ``log det P / 2``, for
 precision P. A precision may be shared by several means; it then counts once in every total.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import digamma, multigammaln
+from scipy.special import digamma, gammaln
 
+from vbcore import _kernels
 from vbcore.families.conjugate import Conjugate, Gamma
 
-LOG_2PI = float(np.log(2 * np.pi))
+LOG_2, LOG_2PI = math.log(2), math.log(2 * math.pi)
 
 
 def outer(a: Any, b: Any) -> Any:
     return a[..., :, None] * b[..., None, :]
 
 
+def whiten(covariance: Any, is_full: bool = True) -> Any:
+    """The inverse lower Cholesky factors, or None unless every covariance is positive definite."""
+    if not is_full:
+        return 1 / np.sqrt(covariance) if np.all(covariance > 0) else None
+    whitener = np.array(covariance, dtype=np.float64, order="C")
+    if whitener.ndim < 2 or whitener.shape[-1] != whitener.shape[-2] or not whitener.size:
+        raise ValueError(f"A matrix of shape {whitener.shape} cannot be a covariance.")
+    stack = whitener.reshape(-1, *whitener.shape[-2:])
+    return None if math.isnan(_kernels.mixture.whiten(stack)) else whitener
+
+
 def _normal_kl(size: int, ratio: Any, distance: Any) -> float:
     """The expected KL of the means, given the ratio of the strengths and the scaled distance."""
-    return float(np.sum(size * (ratio - 1 - np.log(ratio)) + distance) / 2)
+    return float((size * (ratio - 1 - np.log(ratio)) + distance).sum() / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,45 +123,45 @@ class NormalWishart(Conjugate):
         mean = first / strength[..., None]
         return cls(mean, strength, dof, second - outer(first, mean))
 
+    def _halves(self) -> Any:
+        return (np.asarray(self.dof)[..., None] - np.arange(self.size)) / 2
+
     def log_determinant_bias(self) -> Any:
         """``E log det P - log det E P``."""
-        halves = (np.asarray(self.dof)[..., None] - np.arange(self.size)) / 2
-        return digamma(halves).sum(-1) - self.size * np.log(np.divide(self.dof, 2))
+        halves = self._halves()
+        return digamma(halves).sum(-1) - self.size * np.log(halves[..., 0])
 
-    def _wishart_partition(self) -> Any:
-        half_dof = np.divide(self.dof, 2)
-        log_determinant = np.linalg.slogdet(np.divide(self.scatter, 2))[1]
-        return multigammaln(half_dof, self.size) - half_dof * log_determinant
+    def _factors(self) -> tuple[Any, Any]:
+        """The scatter's whitener, and the log of the whitener's determinant."""
+        if (whitener := whiten(self.scatter)) is None:
+            raise ValueError("The scatter of a NormalWishart must be positive definite.")
+        return whitener, np.log(whitener.diagonal(0, -2, -1)).sum(-1)
 
     def log_partition(self) -> Any:
-        means = self.size * (LOG_2PI - np.log(self.strength)) / 2
-        return np.sum(means) + np.sum(self._wishart_partition())
-
-    def _mean_precision(self) -> tuple[Any, Any]:
-        """``E P`` and ``E log det P``."""
-        # On the scale of correlations, so that the columns' units cost no accuracy.
-        sd = np.sqrt(np.diagonal(self.scatter, axis1=-2, axis2=-1))
-        inverse = np.linalg.inv(self.scatter / outer(sd, sd)) / outer(sd, sd)
-        precision = np.asarray(self.dof)[..., None, None] * inverse
-        log_determinant = self.size * np.log(self.dof) - np.linalg.slogdet(self.scatter)[1]
-        return precision, log_determinant + self.log_determinant_bias()
+        size = self.size
+        means = size * (LOG_2PI - np.log(self.strength)) / 2
+        gammas = gammaln(self._halves()).sum(-1) + size * (size - 1) / 4 * math.log(math.pi)
+        return np.sum(means) + np.sum(gammas + (self._factors()[1] + size * LOG_2 / 2) * self.dof)
 
     def expectations(self) -> tuple[Any, ...]:
-        precision, mean_log = self._mean_precision()
+        whitener, log_root = self._factors()
+        precision = np.asarray(self.dof)[..., None, None] * (whitener.mT @ whitener)
+        mean_log = self.size * np.log(self.dof) + 2 * log_root + self.log_determinant_bias()
         pull = (precision @ np.asarray(self.mean)[..., None])[..., 0]
         square = (pull * self.mean).sum(-1) + np.divide(self.size, self.strength)
         return pull, -precision / 2, -square / 2, mean_log / 2
 
     def kl(self, other: Self) -> float:
         # Not the natural form, whose terms cancel when the means are far from 0.
-        precision, mean_log = self._mean_precision()
-        trace = (precision * np.subtract(other.scatter, self.scatter)).sum((-2, -1))
-        linear = (trace + np.subtract(self.dof, other.dof) * mean_log) / 2
-        wishart = np.sum(linear + other._wishart_partition() - self._wishart_partition())
-        gap = np.subtract(self.mean, other.mean)
-        distance = other.strength * (precision * outer(gap, gap)).sum((-2, -1))
+        (whitener, log_root), halves, others = self._factors(), self._halves(), other._halves()
+        trace = ((whitener @ other.scatter) * whitener).sum((-2, -1))
+        gammas = ((halves - others) * digamma(halves) + gammaln(others) - gammaln(halves)).sum(-1)
+        wishart = gammas + (other._factors()[1] - log_root) * other.dof
+        wishart = wishart + (trace - self.size) * halves[..., 0]
+        gap = whitener @ np.subtract(self.mean, other.mean)[..., None]
+        distance = (gap * gap).sum((-2, -1)) * self.dof * other.strength
         ratio = np.divide(other.strength, self.strength)
-        return float(wishart) + _normal_kl(self.size, ratio, distance)
+        return float(wishart.sum()) + _normal_kl(self.size, ratio, distance)
 
     def pooled(self, prior: Self) -> Self:
         """This posterior, had its means shared one precision."""
@@ -173,9 +186,6 @@ class NormalWishart(Conjugate):
             raise ValueError("The scatter of a NormalWishart must be square, as wide as its mean.")
         if not (np.isfinite(mean).all() and np.all(dof > self.size - 1)):
             raise ValueError(f"A NormalWishart needs a finite mean and dof above {self.size - 1}.")
-        try:
-            sd = np.linalg.norm(np.linalg.cholesky(scatter), axis=-1)
-        except np.linalg.LinAlgError:
-            sd = np.full(self.size, np.nan)
-        if not np.all(abs(scatter - scatter.mT) <= 1e-8 * outer(sd, sd)):
+        sd = np.sqrt(abs(scatter.diagonal(0, -2, -1)))
+        if whiten(scatter) is None or not (abs(scatter - scatter.mT) <= 1e-8 * outer(sd, sd)).all():
             raise ValueError("The scatter of a NormalWishart must be symmetric positive definite.")

@@ -21,6 +21,9 @@ from vbcore.inference.progress import Progress
 
 #: A round of jumps and mixing takes several passes, which steps that shrink quickly do not repay.
 _WORTH_MIXING = 1.4
+#: Where mixing fails to arrive, the path is a long ridge on which gains come in fits and starts.
+#: So many rounds are remembered, and so many times what they gained may be left.
+_RIDGE_ROUNDS, _RIDGE_MARGIN = 8, 4.0
 
 
 class BoundDecreasedWarning(RuntimeWarning):
@@ -95,7 +98,9 @@ def climb(
     anderson = Anderson(memory, len(start)) if accelerate and memory else None
     if anderson is not None:
         step = _remembered(step, anderson)
-    remaining = _RemainingGain()
+    remaining = (
+        _RemainingGain(3, 1.0) if anderson is None else _RemainingGain(_RIDGE_ROUNDS, _RIDGE_MARGIN)
+    )
     with Progress(max_iter, verbose, label) as progress:
         state, here = start, step(start)
         progress.record(_finite(here.objective, label, 1))
@@ -148,10 +153,11 @@ class _RemainingGain:
     that hide the slow one, so the slowest rate seen lately counts, and what recent jumps gained.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, n_rounds: int, margin: float) -> None:
+        self._margin = margin
         self._last_gain: float | None = None
         self._slowness: deque[float] = deque(maxlen=5)
-        self._objectives: deque[float] = deque(maxlen=3)
+        self._objectives: deque[float] = deque(maxlen=n_rounds)
         self._estimates = deque([math.inf], maxlen=2)
         self._has_jumped = False
 
@@ -178,8 +184,8 @@ class _RemainingGain:
         elif last_gain is not None and gain > noise:
             series = gain**2 / (last_gain - gain) if gain < last_gain else math.inf
             estimate = max(estimate, series)
-        if self._has_jumped:
-            estimate = max(estimate, objective - self._objectives[0])
+        if self._has_jumped and (lately := objective - self._objectives[0]) > noise:
+            estimate = max(estimate, self._margin * lately)
         self._estimates.append(0.0 if estimate <= noise else estimate)
         return max(self._estimates)
 

@@ -6,11 +6,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from sklearn import mixture
+from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from tests.models.mixture.cases import blobs, kinds, methods
-from vbcore import GaussianMixture, select
+from vbcore import GaussianMixture, Mixture, select
 from vbcore.models.mixture import CollapseWarning
 from vbcore.models.mixture.problem import Problem
 
@@ -200,6 +201,13 @@ def test_exactly_collinear_columns_are_named_under_vb(missing):
         fit(table, method="vb")
 
 
+@methods
+def test_components_on_a_plane_that_one_row_leaves_are_flagged(method):
+    X, _ = three_close_clusters(0, 0)
+    with pytest.warns(CollapseWarning):
+        assert fit(np.r_[X, [[0, 0, 9]]], method=method).collapsed_[0]
+
+
 @pytest.mark.parametrize("n_rows", [5, 12, 14, 30])
 def test_too_few_rows_are_not_taken_for_collinear_columns(n_rows):
     scatter = fit(blobs(n_rows, 12, 1), 2, method="vb").prior_.scatter
@@ -304,3 +312,23 @@ def test_fitted_arrays_of_the_wrong_shape_never_reach_the_kernel(kind, name):
     setattr(model, name, getattr(model, name)[..., :-1])
     with pytest.raises(ValueError, match=r"shape|components|columns"):
         model.predict(blobs())
+
+
+def test_masked_values_are_missing():
+    X = blobs()
+    X[::7, 0] = -999
+    hidden = np.ma.masked_equal(X, -999)
+    for model in GaussianMixture(3, random_state=0), Mixture(3, random_state=0):
+        assert model.fit(hidden).log_likelihood_ == fit(hidden.filled(np.nan)).log_likelihood_
+
+
+def test_a_warm_start_refuses_another_kind_of_covariance():
+    model = fit(blobs(), warm_start=True).set_params(covariance_type="diag")
+    with pytest.raises(ValueError, match="same covariance_type"):
+        model.fit(blobs())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_one_start_finds_the_three_irises(seed):
+    X, species = load_iris(return_X_y=True)
+    assert adjusted_rand_score(species, fit(X, random_state=seed).predict(X)) > 0.9

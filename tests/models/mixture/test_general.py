@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse, special, stats
+from scipy import optimize, sparse, special, stats
 
 from tests.models.mixture.cases import FAMILIES, methods, two_classes
 from vbcore import Mixture, select
@@ -184,3 +184,32 @@ def test_an_unknown_label_is_an_error_that_says_where_it_is(survey):
     survey.loc[7, "colour"] = "green"
     with pytest.raises(ValueError, match="'green' at row 7, column 'colour'"):
         model.predict(survey)
+
+
+def test_a_key_is_a_label_where_the_labels_are_numbers():
+    counts = np.random.default_rng(0).poisson([50, 3], (40, 2))
+    model = Mixture(family={1: "gaussian", 0: "poisson"}).fit(pd.DataFrame(counts, columns=[1, 0]))
+    assert model.parameters_[1] == pytest.approx(counts[:, 1].mean())
+
+
+@pytest.mark.parametrize("family", ["poisson", "categorical", "multinomial"])
+def test_a_warm_start_takes_only_the_fitted_family(family):
+    counts = np.random.default_rng(0).poisson(2, (40, 2))
+    model = Mixture(family=family, warm_start=True).fit(counts)
+    assert model.log_likelihood_ == pytest.approx(model.fit(counts).log_likelihood_)
+    with pytest.raises(ValueError, match="warm_start needs"):
+        model.set_params(family="exponential").fit(counts)
+
+
+@pytest.mark.parametrize("seed", [0, 8, 12, 33])
+def test_a_fit_on_a_long_ridge_does_not_stop_short(seed):
+    X = np.random.default_rng(seed).poisson(np.repeat([0.3, 0.7, 6], 500))[:, None]
+    model = Mixture(3, family="poisson", random_state=0).fit(X)
+    values, counts = np.unique(X, return_counts=True)
+
+    def loss(p):
+        joint = stats.poisson.logpmf(values[:, None], p[:3] ** 2) + special.log_softmax(p[3:])
+        return -counts @ special.logsumexp(joint, axis=1)
+
+    found = np.r_[np.sqrt(model.means_.ravel()), np.log(model.weights_)]
+    assert -optimize.minimize(loss, found).fun < model.log_likelihood_ + 1e-3

@@ -64,6 +64,10 @@ class BaseMixture(MixtureDensity):
         """Learn X's layout. Give each group's family and checked columns, and the weights."""
 
     @abstractmethod
+    def _is_as_fitted(self, X: Any) -> bool:
+        """Whether the settings still ask for the fitted families."""
+
+    @abstractmethod
     def _prior(self, index: int, default: Any) -> Any:
         """The prior of one group."""
 
@@ -106,8 +110,8 @@ class BaseMixture(MixtureDensity):
         if self.collapsed_.any():
             warnings.warn(
                 f"Components {np.flatnonzero(self.collapsed_).tolist()} collapsed onto single "
-                "values or too few rows, so the likelihood overstates the fit. Use fewer "
-                "components, or a discrete family for rounded columns.",
+                "values, a plane or too few rows, so the likelihood overstates the fit. Use fewer "
+                "components or a discrete family for rounded columns, or drop redundant columns.",
                 CollapseWarning,
                 stacklevel=2,
             )
@@ -123,8 +127,11 @@ class BaseMixture(MixtureDensity):
         check_choice(self.method, "method", ("em", "vb"))
         thread_count(self.n_jobs)
         if is_warm := bool(self.warm_start) and hasattr(self, "weights_"):
-            if len(self.weights_) != n_components:
-                raise ValueError("warm_start needs the same n_components as the last fit.")
+            if len(self.weights_) != n_components or not self._is_as_fitted(X):
+                raise ValueError(
+                    "warm_start needs the same n_components, and the same covariance_type or "
+                    "family, as the last fit."
+                )
             tables, families = self._tables(X), [group.family for group in self._groups()]
             weights = check_sample_weight(sample_weight, tables[0].shape[0])
         else:

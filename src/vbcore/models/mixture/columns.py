@@ -34,6 +34,13 @@ def column_names(estimator: Any) -> list[Any]:
     return list(range(estimator.n_features_in_) if names is None else names)
 
 
+def masked_as_nan(X: Any) -> Any:
+    """A masked array's hidden values are missing, but scikit-learn would uncover them."""
+    if not isinstance(X, np.ma.MaskedArray):
+        return X
+    return np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
+
+
 def as_family(family: Any) -> Family:
     if isinstance(family, Family):
         return family
@@ -50,11 +57,12 @@ def group_columns(spec: Any, names: list[Any]) -> tuple[list[Family], list[Any]]
     if isinstance(spec, list | tuple):
         if len(spec) != len(names):
             raise ValueError(f"family lists {len(spec)} families, but X has {len(names)} columns.")
-        spec = dict(enumerate(spec))
+        spec, names = dict(enumerate(spec)), list(range(len(names)))
     if not isinstance(spec, Mapping):
         return [as_family(spec)], [np.arange(len(names))]
 
-    positions = {name: at for at, name in enumerate(names)} | {at: at for at in range(len(names))}
+    # Where a table's labels are numbers too, a key is a label.
+    positions = {at: at for at in range(len(names))} | {name: at for at, name in enumerate(names)}
     families: list[Family] = []
     columns: list[list[int]] = []
     open_groups: list[int] = []

@@ -11,7 +11,7 @@ from vbcore._validation import check_non_negative, check_sample_weight
 from vbcore.families import Gaussian, Normal
 from vbcore.families.terms import Array
 from vbcore.models.mixture.base import BaseMixture
-from vbcore.models.mixture.columns import check_observed, column_names
+from vbcore.models.mixture.columns import check_observed, column_names, masked_as_nan
 from vbcore.models.mixture.density import Group
 from vbcore.models.mixture.parts import GaussianPart
 from vbcore.models.mixture.problem import Problem
@@ -137,7 +137,7 @@ class GaussianMixture(BaseMixture):
             self.__dict__.pop("feature_names_in_", None)
         else:
             options = {"skip_check_array": is_ready, "ensure_all_finite": False}
-            X = validate_data(self, X, reset=reset, dtype=np.float64, **options)
+            X = validate_data(self, masked_as_nan(X), reset=reset, dtype=np.float64, **options)
         return family.check(X, column_names(self))
 
     def _training_tables(self, X: Any, sample_weight: Any) -> tuple[list[Any], list[Any], Array]:
@@ -146,6 +146,9 @@ class GaussianMixture(BaseMixture):
         weights = check_sample_weight(sample_weight, len(table))
         check_observed(table, weights, column_names(self))
         return [family], [table], weights
+
+    def _is_as_fitted(self, X: Any) -> bool:
+        return self.covariance_type == self.family_.covariance_type
 
     def _tables(self, X: Any) -> list[Any]:
         return [self._table(X, self.family_, reset=False)]

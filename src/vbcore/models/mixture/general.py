@@ -18,6 +18,7 @@ from vbcore.models.mixture.columns import (
     encode_labels,
     find_labels,
     group_columns,
+    masked_as_nan,
 )
 from vbcore.models.mixture.density import Group
 
@@ -116,7 +117,7 @@ class Mixture(BaseMixture):
             X = np.array(X, dtype=object)  # or NaN beside text would become the label "nan"
         return validate_data(
             self,
-            X,
+            masked_as_nan(X),
             reset=reset,
             accept_sparse=self._takes_sparse,
             dtype=None,
@@ -132,9 +133,10 @@ class Mixture(BaseMixture):
         return X
 
     def _training_tables(self, X: Any, sample_weight: Any) -> tuple[list[Any], list[Any], Array]:
+        labels = list(getattr(X, "columns", ()))
         X, names = self._validated(X, reset=True), column_names(self)
         weights = check_sample_weight(sample_weight, X.shape[0])
-        self.families_, self.columns_ = group_columns(self.family, names)
+        self.families_, self.columns_ = group_columns(self.family, labels or names)
         self.categories_: list[Any] = [None] * len(names)
         for index, columns in enumerate(self.columns_):
             if self.families_[index] == Categorical():
@@ -153,6 +155,15 @@ class Mixture(BaseMixture):
         if isinstance(self.prior, list | tuple) and len(self.prior) != len(tables):
             raise ValueError(f"prior lists {len(self.prior)} priors for {len(tables)} groups.")
         return self.families_, tables, weights
+
+    def _is_as_fitted(self, X: Any) -> bool:
+        labels = list(getattr(X, "columns", ())) or column_names(self)
+        families, columns = group_columns(self.family, labels)
+        # These two take their sizes from the data.
+        return list(map(list, columns)) == list(map(list, self.columns_)) and all(
+            new == old or (new in (Categorical(), Multinomial()) and type(new) is type(old))
+            for new, old in zip(families, self.families_, strict=True)
+        )
 
     def _tables(self, X: Any) -> list[Any]:
         return self._encode(self._validated(X, reset=False))

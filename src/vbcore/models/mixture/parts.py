@@ -11,9 +11,8 @@ from scipy import sparse
 
 from vbcore import _kernels
 from vbcore.families import Gaussian, LinearFamily, Moments, Normal, Statistics
-from vbcore.families.gaussian import whiten
 from vbcore.families.linear import map_cells
-from vbcore.families.normal_priors import outer
+from vbcore.families.normal_priors import outer, whiten
 from vbcore.families.scales import column_scales
 from vbcore.families.terms import Array, Term
 
@@ -172,7 +171,7 @@ class GaussianPart(Part):
         for values, safe in zip(jump[1:], anchor[1:], strict=True):
             if not self._is_full:
                 np.copyto(values, safe, where=values <= 0)
-            elif whiten(values, True) is None:
+            elif whiten(values) is None:
                 # Collinear columns leave every covariance singular, give or take rounding.
                 unsafe = np.linalg.eigvalsh(values)[:, 0] < -self.floor
                 values[unsafe] = safe[unsafe]
@@ -210,15 +209,18 @@ class GaussianPart(Part):
         least = np.minimum(scales.resolution**2 / 12, scales.sd**2 / 4)
         if self._is_full:
             variance = covariance.diagonal(0, -2, -1)
-            flat = np.zeros(len(weights), dtype=bool)
-            if (
-                self.prior is None
-                and np.vdot(scaled := fitted.whitener * self._unit, scaled) * self.floor > 0.5
-            ):
+            if self.prior is None:
+                scaled = fitted.whitener * self._unit
+                flat = np.full(len(weights), np.vdot(scaled, scaled) * self.floor > 0.5)
+            else:
+                # The prior rightly carries a component of a few rows.
+                is_large = fitted.strength - self.prior.strength > 2 * len(least) + 2
+                flat = is_large & (self._kind == "full")
+            if np.count_nonzero(flat):
                 n_flat = (np.linalg.eigvalsh(stored[1]) <= self.floor).sum(1)
                 gaps = stored[0] - weights @ stored[0]
                 whole = (stored[1] + outer(gaps, gaps)).T @ weights
-                flat = n_flat > (np.linalg.eigvalsh(whole) <= self.floor).sum()
+                flat &= n_flat > (np.linalg.eigvalsh(whole) <= self.floor).sum()
             return flat | (variance < least).any(-1)
         variance = covariance.reshape(len(weights), -1)
         flat = (variance < least) | (variance <= self.floor * self._square_unit)

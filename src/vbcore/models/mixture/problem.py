@@ -46,6 +46,7 @@ class Problem:
         self.log_base = sum(part.log_base for part in parts)
         self.data = [part.rows for part in parts]
         self._blocks: list[slice] = []
+        self._last: tuple[Array, Model] | None = None
         self._cycle: tuple[Any, ...] | None = None
         self._layout: list[list[tuple[slice, tuple[int, ...]]]] = []
 
@@ -81,7 +82,12 @@ class Problem:
         return state[self._layout[0][0][0]]
 
     def maximise(self, state: Array) -> Model:
-        """The M-step."""
+        """The M-step. That of the last state is remembered, so a state may not change."""
+        if self._last is None or self._last[0] is not state:
+            self._last = state, self._maximised(state)
+        return self._last[1]
+
+    def _maximised(self, state: Array) -> Model:
         shares, stored = self.split(state)
         counts = shares * self.total_weight
         estimates = [p.estimate(own, counts) for p, own in zip(self.parts, stored, strict=True)]

@@ -103,12 +103,12 @@ class Starts:
         """A k-means++ start, and how many passes over the data it cost.
 
         To ``refine`` it makes it better, but less varied. One clustering often joins two classes
-        and splits a third, from which EM never recovers. So unless there are only a few Gaussians
-        or passes to spend, the best of several after a few steps is taken.
+        and splits a third, from which EM never recovers. So unless there are only two Gaussians
+        or few passes to spend, the best of several after a few steps is taken.
         """
         is_gaussian = all(isinstance(part, GaussianPart) for part in self._problem.parts)
         cost = round(_CANDIDATES * _TRIAL_STEPS * len(self.weights) / len(self._problem.weights))
-        if not refine or self._n_components <= (3 if is_gaussian else 1) or 2 * cost > max_iter:
+        if not refine or self._n_components <= (2 if is_gaussian else 1) or 2 * cost > max_iter:
             return self._clustering(rng, refine), 0
         starts = [self._clustering(rng, refine) for _ in range(_CANDIDATES)]
         return max(map(self._trial, starts), key=lambda trial: trial[0])[1], cost
