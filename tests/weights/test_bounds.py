@@ -179,3 +179,26 @@ def test_the_allowance_covers_the_lattice_and_is_nearly_reached(step):
         for G in np.exp(np.linspace(0, step, 40))
     ]
     assert 0.95 < np.abs(errors).max() / lattice_error(step) <= 1
+
+
+@pytest.mark.parametrize("method", BOUNDS[:2])
+@pytest.mark.parametrize(("V", "K", "spread"), [(2, 2, 1e-3), (2, 3, 0.3), (3, 5, 0.3)])
+@pytest.mark.parametrize("alpha", [0.1, 1.0])
+def test_large_counts_on_alike_components_end_at_a_true_peak(isa, method, V, K, spread, alpha):
+    rng = np.random.default_rng(K)
+    L = np.exp(spread * rng.normal(size=(V, K)))
+    L /= L.sum(axis=0)
+    counts, prior = rng.multinomial(10**6, rng.dirichlet(np.ones(K), 5) @ L.T), np.full(K, alpha)
+    result = integrate_weights(L, alpha, counts, method)
+    assert result.n_iter.max() < 2000
+    for n, a, bound in zip(
+        counts, result.posterior.concentration, result.log_evidence, strict=True
+    ):
+        # Along these directions the mixture does not change, or next to nothing.
+        alive = a > 2
+        for direction in np.linalg.svd(L[:, alive])[2][min(V, K - 1) :]:
+            for length in (-0.05, 0.05):
+                other = a.copy()
+                other[alive] += length * a[alive].min() * direction
+                value = oracles.fixed_point(L, n, prior, other, method == "pilla_lindsay")[0]
+                assert value < bound + 1e-5

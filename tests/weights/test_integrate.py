@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 from scipy import integrate, optimize, sparse, special, stats
+from sklearn.exceptions import ConvergenceWarning
 
 from tests.weights import oracles
 from tests.weights.oracles import BOUNDS, METHODS, gaussians
@@ -147,7 +148,7 @@ def test_a_batch_equals_its_problems_taken_singly(isa, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_threads_change_no_bit(method):
-    L = np.random.default_rng(0).random((4 if method == "sampling" else 4000, 10, 2))
+    L = np.random.default_rng(0).random((40 if method == "sampling" else 4000, 10, 2))
     one, three = (integrate_weights(L, method=method, n_jobs=n, **QUICK) for n in (1, 3))
     np.testing.assert_array_equal(one.log_evidence, three.log_evidence)
 
@@ -188,3 +189,9 @@ def test_the_weights_functions_load_no_scikit_learn():
         "sys.exit('sklearn' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_sampling_says_so_when_every_particle_misses_the_mode():
+    with pytest.warns(ConvergenceWarning, match="direct"):
+        result = integrate_weights(np.eye(2) + 1e-3, 1e-8, [20, 20], "sampling", random_state=0)
+    assert not result.converged

@@ -13,7 +13,15 @@ from vbcore.inference.evidence import Evidence, Kind
 from vbcore.weights.bounds import BOUNDS, climb_bounds
 from vbcore.weights.posterior import DirichletPosterior, match_moments
 from vbcore.weights.prior import choose_alpha
-from vbcore.weights.problems import EXTRA, VALUE, Array, Problems, read_alpha, read_problems
+from vbcore.weights.problems import (
+    CONVERGED,
+    EXTRA,
+    VALUE,
+    Array,
+    Problems,
+    read_alpha,
+    read_problems,
+)
 from vbcore.weights.sparse_bounds import climb_sparse_bounds
 
 KINDS: dict[str, Kind] = {
@@ -116,7 +124,7 @@ def integrate_weights(
         summary, a = _exact(problems, prior, n_jobs)
     else:
         summary, a = _sample(problems, prior, n_particles, max_iter, random_state, n_jobs)
-        advice = "Raise n_particles or max_iter."
+        advice = 'Raise n_particles or max_iter, or use method="direct".'
 
     if early := problems.stopped_early(summary, f"integrate_weights({method!r})"):
         warn_unconverged(*early, advice)
@@ -171,8 +179,12 @@ def _sample(
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
     seed = int(np.random.default_rng(random_state).integers(2**63))
-    variance = np.empty(problems.size)
+    problems, variance = problems.dense(), np.empty(problems.size)
     settings = (variance, alpha, n_particles // kernels.N_ISLANDS, max_iter, seed)
     blocks = problems.blocks(2.0 * n_particles * K, 100.0 * n_particles * K)
-    summary, mean = problems.dense().solve(kernels.sample, blocks, n_jobs, *settings)
+    summary, mean = problems.solve(kernels.sample, blocks, n_jobs, *settings)
+    # Particles that all miss a mode agree with each other, but fall short of a guarantee.
+    floor = climb_bounds(problems, alpha, "direct", 1e-3, 1000, n_jobs)[0][:, VALUE]
+    margin = 6 * summary[:, EXTRA] + 0.1 + 1e-13 * (np.abs(floor) + problems.totals())
+    summary[summary[:, VALUE] + margin < floor, CONVERGED] = False
     return summary, match_moments(mean, variance)

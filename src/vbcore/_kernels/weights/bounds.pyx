@@ -16,16 +16,24 @@ from problem cimport (
     width,
 )
 from simd cimport broadcast, get, if_less, vdouble, vectors_for, vmin
+from stiff cimport Newton, climb_stiff, make_newton
 from vecmath cimport vexp
 
 cdef enum Rung:
     PLAIN, SHIFTED, DIRECT
+
+cdef enum:
+    # Newton's method finishes a problem with this many observations and so few components.
+    STIFF_COUNT = 1000
+    STIFF_COMPONENTS = 100
+    STIFF_PASSES = 300  # the most before it, and a third of the most that it takes
 
 
 cdef struct Ladder:
     Problem problem
     Mixture mixture
     Direct direct
+    Newton newton
     vdouble* floors
     vdouble* a
     vdouble* slopes  # of one tile's bounds in its likelihoods
@@ -40,6 +48,28 @@ cdef void find_floors(Ladder* ladder) noexcept nogil:
             lowest = vmin(lowest, ladder.problem.tiles[t * K + k])
         ladder.floors[t] = lowest
     ladder.mixture.floors = ladder.floors
+
+
+cdef int climb_jensen(
+    Ladder* ladder, bint from_guess, double tol, Py_ssize_t max_iter, double* bound,
+    Py_ssize_t* n_iter,
+) except -1 nogil:
+    """The plain or the shifted bound. Says whether it converged."""
+    cdef const Mixture* mixture = &ladder.mixture
+    cdef Py_ssize_t limit = n_iter[0] + max_iter
+    cdef bint is_stiff = ladder.problem.total >= STIFF_COUNT and mixture.K <= STIFF_COMPONENTS
+    cdef Py_ssize_t passes = min(max_iter, STIFF_PASSES) if is_stiff else max_iter
+    cdef bint converged
+    if from_guess:
+        converged = climb_from_guess(mixture, ladder.a, tol, passes, bound, n_iter)
+    else:
+        converged = climb_fixed_point(mixture, ladder.a, tol, passes, bound, n_iter)
+    if not is_stiff or n_iter[0] + 5 > limit:
+        return converged
+    passes = min(limit - n_iter[0] - 1, 3 * STIFF_PASSES)
+    if climb_stiff(&ladder.newton, mixture, ladder.a, tol, passes, bound, n_iter):
+        return True
+    return climb_fixed_point(mixture, ladder.a, tol, limit - n_iter[0], bound, n_iter)
 
 
 cdef void jensen_slopes(Ladder* ladder, Py_ssize_t t, const vdouble* e) noexcept nogil:
@@ -103,6 +133,8 @@ def climb(
     mixture.tiles, mixture.counts, mixture.work = problem.tiles, problem.counts, ladder.a + 3 * K
     mixture.K, mixture.log_beta_alpha = K, log_beta(&alpha[0], K)
     mixture.maximises = False
+    if K <= STIFF_COMPONENTS and (batch.counts or batch.n_rows >= STIFF_COUNT):
+        make_newton(&ladder.newton, K, owner)
     if top == DIRECT:
         make_direct(&ladder.direct, problem, NULL, alpha, owner)
     with nogil:
@@ -112,12 +144,12 @@ def climb(
             if is_warm:
                 memcpy(ladder.a, &start[b, 0], K * sizeof(double))
             else:
-                converged = climb_from_guess(mixture, ladder.a, tol, max_iter, &bound, &n_iter)
+                converged = climb_jensen(&ladder, True, tol, max_iter, &bound, &n_iter)
             if top == PLAIN and is_warm:
-                converged = climb_fixed_point(mixture, ladder.a, tol, max_iter, &bound, &n_iter)
+                converged = climb_jensen(&ladder, False, tol, max_iter, &bound, &n_iter)
             if top == SHIFTED or top == DIRECT and not is_warm:
                 find_floors(&ladder)
-                converged = climb_fixed_point(mixture, ladder.a, tol, max_iter, &bound, &n_iter)
+                converged = climb_jensen(&ladder, False, tol, max_iter, &bound, &n_iter)
             if top == DIRECT:
                 lay_nodes(&ladder.direct, <const Rule*>&rules[0, 0], rules.shape[0], tol)
                 converged = climb_direct(
