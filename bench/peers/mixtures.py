@@ -40,7 +40,8 @@ def our_pass(model, X):
     """The time of one step of the driver: an M-step, then a pass over the data."""
     problem = model._problem(*model._training_tables(X, None))
     state = problem.expect(model._components())[1]
-    return timed(partial(problem.step, state), 0.25)[0]
+    # A copy, or the problem would remember its M-step.
+    return timed(lambda: problem.step(state.copy()), 0.25)[0]
 
 
 def peer_pass(model, X):

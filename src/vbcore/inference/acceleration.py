@@ -86,10 +86,11 @@ def _difference(after: Any, before: Any) -> Any:
     return change if np.isfinite(change).all() else np.where(after == before, 0, change)
 
 
-def _flat(*arrays: Any) -> Any:
+def _flat(start: Any, first: Any, second: Any) -> Any:
     """Matching leaves as vectors of one floating type. A start may be a number for an array."""
-    first, last = np.asarray(arrays[0]), np.asarray(arrays[-1])
-    dtype = np.float32 if last.dtype.char == "f" else np.float64
-    if first.shape != last.shape:
-        arrays = np.broadcast_arrays(*arrays)
-    return [np.asarray(array, dtype).ravel() for array in arrays]
+    second = np.asarray(second)
+    dtype = np.float32 if second.dtype.char == "f" else np.float64
+    start, first = np.asarray(start, dtype), np.asarray(first, dtype)
+    if start.shape != second.shape:
+        start, first, second = np.broadcast_arrays(start, first, second)
+    return start.ravel(), first.ravel(), second.astype(dtype, copy=False).ravel()
