@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import LeaveOneOut
 
-from vbcore import AspectModel, Evidence, Mixture, select
+from vbcore import AspectModel, Evidence, Mixture, RandomEffects, read_corpus, select
 from vbcore.selection import EdgeOfRangeWarning
 
 X = np.arange(12.0)[:, None]
@@ -126,6 +126,23 @@ def test_the_number_of_topics_is_found(method, criterion, form):
     result = select(model, form(four_topics()), n_components=[2, 4, 8], criterion=criterion)
     assert result.criterion == (criterion or "held_out")
     assert result.best.topics_.shape == (4, 120)
+
+
+@pytest.mark.filterwarnings("ignore::vbcore.selection.EdgeOfRangeWarning")
+def test_a_corpus_is_split_by_document_and_keeps_its_words(tmp_path):
+    (tmp_path / "texts.txt").write_text("cat dog pet vet\ntax bank loan debt\n" * 15)
+    model = AspectModel(seed_words=[["tax"]], random_state=0)
+    best = select(model, read_corpus(tmp_path / "texts.txt"), n_components=[1, 2]).best
+    assert set(best.top_words(4)[best.seeded_topic_indices_[0]]) == {"tax", "bank", "loan", "debt"}
+
+
+def test_a_model_of_y_alone_can_be_judged_on_held_out_rows():
+    rng = np.random.default_rng(0)
+    groups = np.arange(120) % 12
+    y = rng.normal(0, 2, 12)[groups] + rng.normal(size=120)
+    options = {"groups": groups, "criterion": "held_out", "reml": [False, True]}
+    no_columns = select(RandomEffects(), np.empty((120, 0)), y, **options)
+    assert select(RandomEffects(), None, y, **options).table == no_columns.table
 
 
 def test_an_evidence_that_needs_a_fit_is_refused():

@@ -6,7 +6,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,9 +93,24 @@ class _Data:
         return method(*self.positional, **self.named)
 
     def rows(self, index: Any, weights: Any = None) -> "_Data":
-        named = {name: _safe_indexing(value, index) for name, value in self.named.items()}
+        named = {name: _take(value, index) for name, value in self.named.items()}
         named |= {} if weights is None else {"sample_weight": weights}
-        return _Data(tuple(_safe_indexing(value, index) for value in self.positional), named)
+        return _Data(tuple(_take(value, index) for value in self.positional), named)
+
+    def splittable(self) -> tuple[Any, ...]:
+        """The positional data as arrays, where X may be a corpus, or None for a model of y."""
+        X, *rest = self.positional
+        return (rest[0] if X is None and rest else X.counts if _is_corpus(X) else X, *rest)
+
+
+def _is_corpus(value: Any) -> bool:
+    return is_dataclass(value) and hasattr(value, "counts")
+
+
+def _take(value: Any, index: Any) -> Any:
+    if _is_corpus(value):
+        return replace(value, counts=value.counts[index])
+    return None if value is None else _safe_indexing(value, index)
 
 
 def select(
@@ -278,7 +293,7 @@ def _folds(cv: Any, data: _Data) -> Iterator[Any]:
     elif isinstance(cv, str) or not hasattr(cv, "split"):
         raise ValueError(f"cv must be a number of folds, a share or a splitter, not {cv!r}.")
     if isinstance(cv, numbers.Real) and groups is None and weights.ndim and weights.max() > 1:
-        first = data.positional[0]
+        first = data.splittable()[0]
         weights = check_sample_weight(
             weights, first.shape[0] if hasattr(first, "shape") else len(first)
         )
@@ -289,7 +304,7 @@ def _folds(cv: Any, data: _Data) -> Iterator[Any]:
     elif isinstance(cv, numbers.Real):
         splitter = ShuffleSplit if groups is None else GroupShuffleSplit
         cv = splitter(1, test_size=cv, random_state=0)
-    return (((train,), (test,)) for train, test in cv.split(*data.positional, groups=groups))
+    return (((train,), (test,)) for train, test in cv.split(*data.splittable(), groups=groups))
 
 
 def _folds_of_copies(cv: Any, copies: Any) -> Iterator[Any]:

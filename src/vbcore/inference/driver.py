@@ -103,12 +103,15 @@ def climb(
     )
     with Progress(max_iter, verbose, label) as progress:
         state, here = start, step(start)
-        progress.record(_finite(here.objective, label, 1))
+        progress.record(finite_objective(here.objective, label, 1))
         gap = math.inf if here.gap is None else here.gap
         while gap > tol and progress.passes_left:
             before, previous = state, here
             state, here = previous.state, step(previous.state)
-            gain = _finite(here.objective, label, len(progress.history) + 1) - previous.objective
+            gain = (
+                finite_objective(here.objective, label, len(progress.history) + 1)
+                - previous.objective
+            )
             noise = max(rounding * abs(previous.objective), least_noise)
             if gain < -noise and not (excuse and gain > -excuse(state)):
                 progress.record(previous.objective)
@@ -259,7 +262,7 @@ def _attempt(step: Callable[[Any], Step], state: Any) -> Step | None:
     return result if math.isfinite(result.objective) else None
 
 
-def _finite(objective: float, label: str, n_pass: int) -> float:
+def finite_objective(objective: float, label: str, n_pass: int) -> float:
     if not math.isfinite(objective):
         raise FloatingPointError(f"{label}: the objective is {objective} at pass {n_pass}.")
     return objective
@@ -292,7 +295,7 @@ def settle(
     with Progress(max_iter, verbose, label) as progress:
         history = progress.history
         while change > tol and progress.passes_left:
-            progress.record(_finite(sweep(), label, len(history) + 1))
+            progress.record(finite_objective(sweep(), label, len(history) + 1))
             if len(history) > window:
                 recent = history[-window - 1 :]
                 change = (max(recent) - min(recent)) / window

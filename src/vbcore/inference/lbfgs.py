@@ -10,7 +10,7 @@ from scipy import optimize
 
 from vbcore._blocks import serial_blas
 from vbcore._validation import check_number
-from vbcore.inference.driver import Run, _finite
+from vbcore.inference.driver import Run, finite_objective
 from vbcore.inference.progress import Progress
 
 Array = NDArray[np.float64]
@@ -87,7 +87,7 @@ class _Search:
         self._tol, self._rounding, self._progress = tol, rounding, progress
         self._flatness: deque[float] = deque(maxlen=30)
         value, self._gradient = function(start)
-        self.x, self.value = start, _finite(float(value), label, 1)
+        self.x, self.value = start, finite_objective(float(value), label, 1)
         progress.record(self.value)
         self.remaining = self._estimate(math.inf)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from vbcore._validation import check_number
-from vbcore.inference.driver import Run, _finite
+from vbcore.inference.driver import Run, finite_objective
 from vbcore.inference.progress import Progress
 
 Array = NDArray[np.float64]
@@ -49,7 +49,7 @@ def newton(
     tol = check_number(tol, "tol")
     with Progress(max_iter, verbose, label) as progress:
         state, here = start, expand(start)
-        progress.record(_finite(here.value, label, 1))
+        progress.record(finite_objective(here.value, label, 1))
         step, gap = newton_step(here.gradient, here.curvature)
         while gap > tol and progress.passes_left:
             noise = rounding * max(abs(here.value), 1.0)
