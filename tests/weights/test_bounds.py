@@ -202,3 +202,16 @@ def test_large_counts_on_alike_components_end_at_a_true_peak(isa, method, V, K, 
                 other[alive] += length * a[alive].min() * direction
                 value = oracles.fixed_point(L, n, prior, other, method == "pilla_lindsay")[0]
                 assert value < bound + 1e-5
+
+
+def test_the_smoothed_shift_is_a_lower_bound_with_the_right_gradient(isa):
+    rng = np.random.default_rng(0)
+    L, counts = 1 + rng.random((5, 3)), rng.poisson(4, (6, 5))
+    L[0, 0], change = 0, 1e-5 * rng.normal(size=L.shape) * (np.arange(5) > 0)[:, None]
+
+    def found(L, sharpness=10.0):
+        return bound_gradient(L, 1.0, counts, "pilla_lindsay", sharpness=sharpness, tol=1e-13)
+
+    assert (found(L).bounds < found(L, np.inf).bounds).all()
+    rise = (found(L + change).bounds - found(L - change).bounds).sum() / 2
+    assert (found(L).gradient * change).sum() == pytest.approx(rise, rel=1e-4)

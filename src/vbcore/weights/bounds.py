@@ -1,5 +1,6 @@
 """The three lower bounds over a batch, and their gradient in L."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +59,7 @@ def bound_gradient(
     method: str,
     *,
     start: Array | None = None,
+    sharpness: float = math.inf,
     tol: float = 1e-8,
     max_iter: int = 10_000,
     n_jobs: int | None = None,
@@ -66,7 +68,8 @@ def bound_gradient(
 
     ``counts`` is (B, V), dense or sparse. The Dirichlets are at their optimum, so the gradient
     holds them fixed. ``start`` is an earlier ``concentration``. Where a row of L has several
-    minima, the shifted bound has a kink, and their one-sided derivatives are averaged.
+    minima, the shifted bound has a kink, and their one-sided derivatives are averaged. A finite
+    ``sharpness`` p shifts by ``sum(row ** -p) ** (-1 / p)`` instead: a smooth, lower bound.
     """
     check_choice(method, "method", BOUNDS)
     problems = read_problems(L, counts, False).dense()
@@ -81,7 +84,8 @@ def bound_gradient(
     def work(block: slice) -> Array:
         gradient = np.zeros(problems.table.shape)
         kernel = _kernels.weights_bounds.climb
-        kernel(problems, block.start, block.stop, summary, concentration, *settings, gradient)
+        outputs = (summary, concentration)
+        kernel(problems, block.start, block.stop, *outputs, *settings, gradient, sharpness)
         return gradient
 
     # Each block clears and adds a whole table, so a large table calls for longer blocks.

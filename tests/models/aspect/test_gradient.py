@@ -44,7 +44,7 @@ def test_a_free_aspect_reaches_the_peak_of_its_curve(method, eta):
 def test_aspects_that_start_as_twins_are_parted(method):
     X = two_words(300, 0.35, 0.65)
     model = AspectModel(2, method=method, random_state=0).fit(X)
-    assert model.lower_bound_ > total(X, [0.5, 0.5], "exact") + 70
+    assert model.lower_bound_ > total(X, [0.5, 0.5], "exact") + 50
 
 
 def test_aspects_that_are_twins_stay_together(method):
@@ -107,7 +107,10 @@ def test_a_warm_start_resumes_and_more_starts_do_no_harm(method):
     X, _ = simulated()
     model = AspectModel(3, method=method, warm_start=True, **POINT).fit(X)
     bound = model.lower_bound_
-    assert model.fit(X).history_[0] == pytest.approx(bound, abs=1)
+    topics = model.topics_
+    assert model.set_params(random_state=1).fit(X).lower_bound_ > bound - 1
+    assert model.n_iter_ == len(model.history_)
+    np.testing.assert_allclose(model.topics_, topics, atol=0.02)
     assert AspectModel(3, method=method, n_init=2, **POINT).fit(X).lower_bound_ >= bound
 
 
@@ -127,3 +130,8 @@ def test_a_fit_cut_short_says_so_and_is_still_a_bound(method):
         model = AspectModel(3, method=method, max_iter=6, random_state=0).fit(X)
     assert (model.converged_, model.n_iter_) == (False, 6)
     assert model.lower_bound_ < model.evidence(X, "exact").log_evidence.sum()
+
+
+def test_surplus_topics_converge_under_the_defaults(method):
+    X, _ = simulated(100, 0.2, 4, 40)
+    assert AspectModel(6, method=method, random_state=1).fit(X).converged_

@@ -15,9 +15,9 @@ from problem cimport (
     Batch, Problem, allocate, count_of, filled, first_entry, load, log_beta, open_batch, row_of,
     width,
 )
-from simd cimport broadcast, get, if_less, vdouble, vectors_for, vmin
+from simd cimport broadcast, get, if_less, vdouble, vectors_for, vmax, vmin
 from stiff cimport Newton, climb_stiff, make_newton
-from vecmath cimport vexp
+from vecmath cimport vexp, vlog
 
 cdef enum Rung:
     PLAIN, SHIFTED, DIRECT
@@ -35,17 +35,28 @@ cdef struct Ladder:
     Direct direct
     Newton newton
     vdouble* floors
+    double sharpness  # of the minimum that gives a floor
     vdouble* a
     vdouble* slopes  # of one tile's bounds in its likelihoods
 
 
+cdef inline vdouble nearness(const Ladder* ladder, vdouble floor, vdouble entry) noexcept nogil:
+    """(floor / entry)^sharpness."""
+    return vexp(filled(ladder.sharpness) * vlog(floor / vmax(entry, filled(1e-300))))
+
+
 cdef void find_floors(Ladder* ladder) noexcept nogil:
     cdef Py_ssize_t t, k, K = ladder.problem.K
-    cdef vdouble lowest
+    cdef vdouble lowest, total
     for t in range(ladder.problem.n_tiles):
         lowest = filled(1)
         for k in range(K):
             lowest = vmin(lowest, ladder.problem.tiles[t * K + k])
+        if ladder.sharpness < INFINITY:
+            total = filled(0)
+            for k in range(K):
+                total += nearness(ladder, lowest, ladder.problem.tiles[t * K + k])
+            lowest *= vexp(-vlog(vmax(total, filled(1))) / filled(ladder.sharpness))
         ladder.floors[t] = lowest
     ladder.mixture.floors = ladder.floors
 
@@ -80,7 +91,11 @@ cdef void jensen_slopes(Ladder* ladder, Py_ssize_t t, const vdouble* e) noexcept
     for k in range(K):
         ladder.slopes[k] = vexp(broadcast(e, k) - logs)
         slack -= ladder.slopes[k]
-    if ladder.mixture.floors:
+    if ladder.mixture.floors and ladder.sharpness < INFINITY:
+        for k in range(K):
+            ties = ladder.floors[t] / vmax(tile[k], filled(1e-300))
+            ladder.slopes[k] += slack * ties * nearness(ladder, ladder.floors[t], tile[k])
+    elif ladder.mixture.floors:
         for k in range(K):
             ties += if_less(ladder.floors[t], tile[k], zero, filled(1))
         for k in range(K):
@@ -115,7 +130,7 @@ cdef void add_gradient(
 def climb(
     problems, Py_ssize_t first, Py_ssize_t last, double[:, ::1] summary, double[:, ::1] posterior,
     const double[::1] alpha, Rung top, const double[:, ::1] rules, double tol, Py_ssize_t max_iter,
-    const double[:, ::1] start, double[:, ::1] gradient,
+    const double[:, ::1] start, double[:, ::1] gradient, double sharpness=INFINITY,
 ):
     """A function of a batch, as in fit.pyx. `start` and `gradient` may be None."""
     cdef Batch batch
@@ -132,7 +147,7 @@ def climb(
     mixture.alpha = memcpy(ladder.a + K, &alpha[0], K * sizeof(double))
     mixture.tiles, mixture.counts, mixture.work = problem.tiles, problem.counts, ladder.a + 3 * K
     mixture.K, mixture.log_beta_alpha = K, log_beta(&alpha[0], K)
-    mixture.maximises = False
+    mixture.maximises, ladder.sharpness = False, sharpness
     if K <= STIFF_COMPONENTS and (batch.counts or batch.n_rows >= STIFF_COUNT):
         make_newton(&ladder.newton, K, owner)
     if top == DIRECT:

@@ -21,6 +21,11 @@ from vbcore.models.aspect.problem import Fit, Problem
 from vbcore.special import dirichlet_expectation
 from vbcore.weights.bounds import BoundGradient, bound_gradient
 
+#: The shifted bound has a kink wherever two topics tie for a word's lowest chance, and its peak
+#: lies on many. It is reached through smooth bounds below it.
+_SHARPNESSES = (20.0, 200.0, math.inf)
+_ROUND = 60
+
 
 def fit_gradient(problem: Problem, start: Fit, max_iter: int, *, method: str) -> Fit:
     fit = _Search(problem, start, method).run(max_iter)
@@ -85,29 +90,38 @@ class _Search:
         self.pieces = pieces(problem.matrix, 48, 64 * problem.n_topics, problem.budget)
         self.tol = problem.tol * problem.n_tokens
         self.document_tol = float(np.clip(self.tol / problem.matrix.shape[0] / 1e4, 1e-10, 1e-6))
+        self.sharpness = math.inf
         self.best = _Visit(-math.inf, start.alpha, -math.inf, None)
 
     def run(self, max_iter: int) -> Fit:
-        """Climb; let each document start afresh; and climb again if that gained much."""
+        """Climb in rounds. After each, the documents try a fresh start."""
         history: list[float] = []
-        point, gain, converged = self.first_point(), math.inf, True
-        while gain > self.tol and converged and len(history) < max_iter:
+        point, has_kinks = self.first_point(), self.method == "pilla_lindsay"
+        stages = list(_SHARPNESSES) if has_kinks else [math.inf]
+        while stages and len(history) < max_iter:
+            passes = max(max_iter - len(history) - 1, 1)
+            self.sharpness = stages[0]
             run = lbfgs(
                 self.value_and_gradient,
                 point,
                 # Its estimate of what is left runs low on a surface that is not concave.
                 tol=self.tol / 10,
-                max_iter=max(max_iter - len(history) - 1, 1),
+                max_iter=min(passes, _ROUND) if has_kinks else passes,
                 memory=8,
                 rounding=1e-9,
                 verbose=self.problem.verbose,
                 label=self.method,
                 **self.limits(),
             )
-            point, converged, gain = run.state, run.gap <= self.tol, self.refresh(run.state)
+            point, left = run.state, run.gap
+            # On a kink the slope never vanishes, so judge by what a whole round gained.
+            if run.n_iter < passes:
+                left = min(left, 2 * (run.objective - run.history[0]))
+            left = max(left, self.refresh(point))
             history = [*history, *run.history, self.best.value][-max_iter:]
-        left = max(run.gap, gain)
-        run = Run(point, self.best.value, left <= self.tol, left, np.maximum.accumulate(history))
+            if left <= self.tol:
+                del stages[0]
+        run = Run(point, self.best.value, not stages, left, np.maximum.accumulate(history))
         topics, alpha = self.unpack(point)
         counts = self.expected_counts(topics, alpha)
         return Fit(counts, topics, alpha, self.eta, run, self.best.bound)
@@ -146,7 +160,7 @@ class _Search:
         )
         for piece in self.pieces:
             counts = matrix[piece] if len(self.pieces) > 1 else matrix
-            yield counts, fit(topics, alpha, counts, self.method)
+            yield counts, fit(topics, alpha, counts, self.method, sharpness=self.sharpness)
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
         topics, alpha = self.unpack(point)
