@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -71,3 +73,16 @@ def test_serial_blas_nests_and_restores():
                 pass
             assert threads() <= {1}
         assert threads() == before
+
+
+def test_a_thread_that_outlives_the_main_one_finishes_its_work():
+    script = """if True:
+        import threading, time
+        from vbcore._blocks import sum_blocks
+        def late():
+            threading.main_thread().join()
+            time.sleep(0.05)
+            print(sum_blocks(int, range(10), 2))
+        threading.Thread(target=late).start()
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=60).strip() == b"45"

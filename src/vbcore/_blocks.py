@@ -12,7 +12,7 @@ import numbers
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
@@ -136,8 +136,9 @@ def _in_order(
                     consume(waiting.pop(n_consumed))
                     n_consumed += 1
 
-    helpers = [_pool.submit(drain) for _ in range(n_threads - 1)]
+    helpers: list[Future[None]] = []
     try:
+        helpers.extend(_submitted(drain, n_threads - 1))
         drain()
     finally:
         stop = True
@@ -148,6 +149,16 @@ def _in_order(
     if failures:
         # The first block's error, as one thread would have raised.
         raise failures[min(failures)]
+
+
+def _submitted(task: Callable[[], None], n_times: int) -> Iterator[Future[None]]:
+    try:
+        for _ in range(n_times):
+            yield _pool.submit(task)
+    except RuntimeError as error:
+        # Pools close when the main thread ends. A thread that outlives it works alone.
+        if "shutdown" not in str(error):
+            raise
 
 
 @functools.cache

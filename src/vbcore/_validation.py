@@ -79,23 +79,50 @@ def checked_csr(matrix: Any, name: str) -> Any:
             _check_compressed(matrix)
         elif matrix.format == "coo":
             matrix = sparse.coo_array((matrix.data, matrix.coords), shape=matrix.shape)
+            summed = matrix.tocsr()
+            if summed.nnz < matrix.nnz and (dtype := _summable(matrix.dtype)) != matrix.dtype:
+                matrix.data = matrix.data.astype(dtype)
+            else:
+                matrix = summed
+        elif matrix.format == "dia":
+            matrix = sparse.dia_array((matrix.data, matrix.offsets), shape=matrix.shape)
+        elif matrix.format == "lil":
+            _check_lists(matrix)
         if matrix.format != "csr":
             matrix = matrix.tocsr()
             _check_compressed(matrix)
         parts = map(np.ascontiguousarray, (matrix.data, matrix.indices, matrix.indptr))
         # A new object, because the input's cached "sorted" flag may be stale.
         result = sparse.csr_array(tuple(parts), shape=matrix.shape)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise ValueError(f"{name} is a malformed sparse matrix: {error}") from None
     if not result.has_canonical_format:
-        # Narrow integers would wrap round as their duplicates add up.
-        result = result.astype(np.result_type(result.dtype, np.float32), copy=True)
+        result = result.astype(_summable(result.dtype), copy=True)
         result.sum_duplicates()
     return result
 
 
+def _summable(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Narrow integers would wrap round as their duplicates add up. True twice is still true."""
+    return dtype if dtype.kind == "b" else np.result_type(dtype, np.float32)
+
+
+def _check_lists(matrix: Any) -> None:
+    if not len(matrix.rows) == len(matrix.data) == matrix.shape[0]:
+        raise ValueError(f"rows and data must each hold {matrix.shape[0]} lists.")
+    for row, (columns, values) in enumerate(zip(matrix.rows, matrix.data, strict=True)):
+        if len(columns) != len(values):
+            raise ValueError(f"row {row} has {len(columns)} indices and {len(values)} values.")
+
+
 def _check_compressed(matrix: Any) -> None:
-    indptr, indices = matrix.indptr, matrix.indices
+    indptr, indices, data = matrix.indptr, matrix.indices, matrix.data
+    if not all(isinstance(part, np.ndarray) for part in (indptr, indices, data)):
+        raise ValueError("indptr, indices and data must be arrays.")
+    if data.ndim != (3 if matrix.format == "bsr" else 1) or any(
+        side == 0 or size % side for size, side in zip(matrix.shape, data.shape[1:], strict=False)
+    ):
+        raise ValueError(f"data of shape {data.shape} does not fit the format and the shape.")
     n_major, n_minor = np.floor_divide(matrix.shape, getattr(matrix, "blocksize", 1))
     if matrix.format == "csc":
         n_major, n_minor = n_minor, n_major
