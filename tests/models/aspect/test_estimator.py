@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import vbcore
 from tests.models.aspect.corpora import simulate
 from vbcore import AspectModel
+from vbcore.models.aspect.counts import as_counts
 
 X, TOPICS, _ = simulate()
 TEXTS = ["cat dog pet vet", "dog pet cat", "tax bank loan", "loan bank tax debt"] * 10
@@ -67,6 +69,12 @@ def shuffled_with_duplicates(matrix):
     return halves
 
 
+def with_stored_zeros(matrix):
+    full = sparse.csr_array(np.ones(matrix.shape))
+    full.data = matrix.toarray().ravel()
+    return full
+
+
 @pytest.mark.parametrize(
     "convert",
     [
@@ -76,6 +84,10 @@ def shuffled_with_duplicates(matrix):
         lambda m: m.astype(np.float32).tocsc(),
         lambda m: sparse.coo_matrix(m.astype(int)),
         sparse.lil_array,
+        lambda m: m.toarray().astype(np.float16),
+        lambda m: m.toarray().astype(">i4"),
+        lambda m: m.tobsr((2, 2)),
+        with_stored_zeros,
         wide_indices,
         shuffled_with_duplicates,
     ],
@@ -86,12 +98,19 @@ def test_every_form_of_the_same_counts_gives_the_same_bits(fitted, convert):
     assert other.score(convert(X)) == fitted.score(X)
 
 
-def test_stored_zeros_add_nothing(fitted):
-    full = sparse.csr_array(np.ones(X.shape))
-    full.data = X.toarray().ravel()
-    assert fitted.score(full) == pytest.approx(fitted.score(X), rel=1e-5)
-    sizes = AspectModel(4, random_state=0, n_init=3).fit(full).topic_sizes_
-    assert_allclose(sizes, fitted.topic_sizes_, rtol=0.02)
+def test_a_dense_input_is_held_once_more_at_most():
+    counts = np.random.default_rng(0).poisson(2, (4000, 2000)).astype(np.float32)
+    tracemalloc.start()
+    matrix = as_counts(counts)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.6 * (matrix.data.nbytes + matrix.indices.nbytes)
+    assert_array_equal(matrix.toarray(), counts)
+
+
+def test_a_frame_of_sparse_columns_has_typical_documents(fitted):
+    frame = pd.DataFrame.sparse.from_spmatrix(X.astype(int))
+    assert_array_equal(fitted.typical_documents(frame), fitted.typical_documents(X))
 
 
 @pytest.mark.parametrize("method", ["collapsed", "reverse_em", "joint"])
@@ -113,6 +132,13 @@ def test_a_row_s_result_depends_on_no_other_row(fitted):
         assert_array_equal(fitted.transform(X[[row]]), shares[[row]])
     scores = [fitted.score(X[[row]]) for row in range(40)]
     assert sum(scores) == pytest.approx(fitted.score(X[:40][::-1]), rel=1e-12)
+
+
+@pytest.mark.parametrize("method", ["direct", "reverse_em", "pilla_lindsay"])
+def test_a_row_s_evidence_is_the_same_alone(fitted, method):
+    together = fitted.evidence(X[:40], method).log_evidence
+    assert fitted.evidence(X[[7]], method).log_evidence == together[7]
+    assert fitted.evidence(np.zeros((1, 120)), method).log_evidence == pytest.approx(0, abs=1e-9)
 
 
 def test_the_held_out_score_peaks_near_the_true_size():
@@ -211,6 +237,9 @@ def test_a_malformed_sparse_matrix_is_refused(fitted, form, part, at, value):
         (sparse.csr_array((3, 4)), "corpus is empty"),
         (np.full((2, 2), 1e200), "the limit is 1e"),
         (["some text", "more text"], "text.*CountVectorizer"),
+        (pd.Series(["some text"], index=[7]), "text.*CountVectorizer"),
+        (np.ma.masked_equal([[1, 2], [3, 99]], 99), "masked entries"),
+        (np.ones((2, 2), "m8[s]"), "must hold counts"),
     ],
 )
 def test_counts_that_cannot_be_fitted_are_refused(counts, message):

@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.special import gammaln, logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
+import vbcore
 from tests.models.aspect.corpora import match, simulate
 from vbcore import AspectModel
 
@@ -42,7 +43,8 @@ def test_both_priors_are_learned(method):
     fitted = model(method=method, topic_word_prior="auto", n_init=3, tol=1e-4).fit(counts)
     order, _ = match(fitted.topics_, topics)
     assert_allclose(fitted.doc_topic_prior_[order], alpha, rtol=0.15, atol=0.03)
-    assert fitted.topic_word_prior_ == pytest.approx(0.1, rel=0.4)
+    # The collapsed approximation overstates it by about 40%, and the bound understates it by 20%.
+    assert 0.07 < fitted.topic_word_prior_ < 0.15
 
 
 @methods
@@ -165,6 +167,37 @@ def test_a_warm_start_goes_on_from_the_last_fit(method):
     assert fitted.n_iter_ < n_iter
     assert match(fitted.topics_, topics[:3])[1] < 0.05
     assert_allclose(fitted.topics_[fitted.fixed_topic_indices_], TOPICS[:1])
+
+
+@methods
+def test_newly_fixed_topics_take_the_places_of_their_likes_in_a_warm_start(method):
+    fitted = model(method=method, warm_start=True, n_init=3).fit(X)
+    fitted.set_params(fixed_topics=fitted.topics_[[3, 2]]).fit(X)
+    assert match(fitted.topics_, TOPICS)[1] < 0.06
+
+
+@pytest.mark.parametrize("method", ["reverse_em", "joint"])
+def test_a_warm_start_with_no_prior_takes_in_new_words(method):
+    fitted = model(method=method, topic_word_prior=0, warm_start=True, n_init=3)
+    fitted.fit(X.toarray() * (np.arange(120) < 100)).fit(X)
+    assert match(fitted.topics_, TOPICS)[1] < 0.06
+
+
+def test_a_warm_start_heeds_a_changed_prior():
+    fitted = model(warm_start=True, doc_topic_prior=[1, 1, 1, 2]).fit(X)
+    fitted.set_params(doc_topic_prior=[1, 2, 2, 2]).fit(X)
+    assert sorted(fitted.doc_topic_prior_) == [1, 2, 2, 2]
+
+
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_seed_words_win_topics_for_small_themes_in_news(data_dir, warm_start):
+    corpus = vbcore.read_corpus(data_dir / "ap" / "ap.dat")
+    fitted = model(20, warm_start=True).fit(corpus) if warm_start else model(20)
+    seeds = [["aids", "virus"], ["space", "shuttle"], ["farmers", "drought"]]
+    fitted.set_params(seed_words=seeds).fit(corpus)
+    tops = fitted.top_words(20)[fitted.seeded_topic_indices_]
+    for top, company in zip(tops, ["disease", "nasa", "farm"], strict=True):
+        assert company in top
 
 
 def test_restarts_keep_the_best():

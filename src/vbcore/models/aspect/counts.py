@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from vbcore import _kernels
-from vbcore._blocks import BLOCK_NS, sparse_row_blocks
+from vbcore._blocks import BLOCK_NS, row_blocks, sparse_row_blocks
 from vbcore._validation import check_non_negative
 
 Array = NDArray[Any]
@@ -40,15 +40,36 @@ class Rows(NamedTuple):
 
 def as_counts(X: Any) -> Any:
     """A dense array or a well-formed CSR array as CSR, once its values are known to be counts."""
-    check_non_negative(X, "X")
-    matrix = X if sparse.issparse(X) else sparse.csr_array(X)
-    if matrix.shape[1] > np.iinfo(np.intc).max:
-        raise ValueError(f"X has {matrix.shape[1]:,} columns; the limit is 2,147,483,647.")
+    if X.dtype.kind not in "biuf":
+        raise ValueError(f"X must hold counts, not values of type {X.dtype}.")
+    if X.shape[1] > np.iinfo(np.intc).max:
+        raise ValueError(f"X has {X.shape[1]:,} columns; the limit is 2,147,483,647.")
+    matrix = X if sparse.issparse(X) else _compressed(X)
+    check_non_negative(matrix, "X")
+    if not matrix.data.all():
+        # Stored zeros would change the order of a sweep, and so the topics.
+        matrix = matrix.astype(np.result_type(matrix.dtype, np.float32), copy=True)
+        matrix.eliminate_zeros()
     with np.errstate(over="ignore"):
         total = matrix.data.sum(dtype=np.float64)
     if total > MOST_TOKENS:
         raise ValueError(f"The counts of X add up to {total:.3g}; the limit is {MOST_TOKENS:g}.")
     return matrix
+
+
+def _compressed(dense: Array) -> Any:
+    """A block at a time: SciPy's conversion holds several copies, and refuses some dtypes."""
+    blocks = row_blocks(len(dense), dense.shape[1])
+    indptr = np.zeros(len(dense) + 1, np.int64)
+    np.cumsum(np.concatenate([(dense[block] != 0).sum(axis=1) for block in blocks]), out=indptr[1:])
+    indptr = indptr.astype(np.intc if indptr[-1] < 2**31 else np.int64)
+    words = np.empty(indptr[-1], indptr.dtype)
+    counts = np.empty(indptr[-1], np.result_type(dense.dtype, np.float32))
+    for block in blocks:
+        entries = slice(indptr[block.start], indptr[block.stop])
+        rows, words[entries] = np.divmod(np.flatnonzero(dense[block] != 0), dense.shape[1])
+        counts[entries] = dense[block][rows, words[entries]]
+    return sparse.csr_array((counts, words, indptr), dense.shape)
 
 
 def take_rows(matrix: Any, rows: slice = slice(None)) -> Rows:

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 from scipy.special import gammaln
 
 from vbcore import _kernels
@@ -85,11 +86,17 @@ def fit_weights(
 
 def for_words_used(matrix: Any, topics: Array) -> tuple[Any, Table]:
     """The counts and the table of (K, V) topics. A small input pays only for its own words."""
-    if matrix.nnz >= matrix.shape[1] or matrix.nnz == 0:
-        return matrix, Table.of(topics.T)
+    counts, topics = _narrowed(matrix, topics)
+    return counts, Table.of(topics.T)
+
+
+def _narrowed(matrix: Any, topics: Array) -> tuple[Any, Array]:
+    if matrix.nnz >= matrix.shape[1]:
+        return matrix, topics
     rows = take_rows(matrix)
     used, words = np.unique(rows.words, return_inverse=True)
-    return rows._replace(words=words.astype(np.intc)), Table.of(topics[:, used].T)
+    # A table needs a row, even if every document is empty.
+    return rows._replace(words=words.astype(np.intc)), topics[:, used if len(used) else [0]]
 
 
 def proportions(matrix: Any, topics: Array, rule: Rule, n_jobs: int | None) -> tuple[Array, int]:
@@ -129,6 +136,10 @@ def integrate(
     matrix: Any, topics: Array, alpha: Array, method: str, options: dict[str, Any]
 ) -> Evidence:
     """Each document's evidence. A word that no topic has makes it -inf, and is otherwise idle."""
+    matrix, topics = _narrowed(matrix, topics)
+    if isinstance(matrix, Rows):
+        shape = (matrix.n_documents, topics.shape[1])
+        matrix = sparse.csr_array((matrix.counts, matrix.words, matrix.indptr), shape)
     impossible = ~topics.any(axis=0)
     likelihoods = np.where(impossible, 1.0, topics).T
     evidence = integrate_weights(likelihoods, alpha, matrix, method, **options)

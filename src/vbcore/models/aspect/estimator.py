@@ -1,6 +1,7 @@
 """The `AspectModel` estimator."""
 
 import dataclasses
+import os
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,8 @@ from vbcore.inference.driver import warn_unconverged
 from vbcore.inference.evidence import Evidence
 from vbcore.models.aspect import documents, summaries
 from vbcore.models.aspect.counts import Array, as_counts, count_empty
-from vbcore.models.aspect.fitting import fit_topics
+from vbcore.models.aspect.fitting import Start, fit_topics
+from vbcore.models.aspect.guides import nearest_order
 from vbcore.models.aspect.problem import Fit, Problem
 from vbcore.models.aspect.settings import METHODS, check_alpha, state_problem
 
@@ -246,12 +248,17 @@ class AspectModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             X = X.counts
         if sparse.issparse(X):
             X = checked_csr(X, "X")
-        if isinstance(X, str) or (isinstance(X, list) and X and isinstance(X[0], str)):
+        elif _is_text(X):
             raise ValueError("X is text. Count its words with read_corpus or CountVectorizer.")
+        elif isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+            raise ValueError("X has masked entries. Counts cannot be missing; try X.filled(0).")
         if getattr(X, "shape", (1,))[:1] == (0,):
             raise ValueError("The corpus is empty: X has 0 samples, and at least 1 is required.")
+        if sparse.issparse(X) and X.dtype.kind in "biuf" and X.shape[1]:
+            return as_counts(validate_data(self, X, reset=reset, skip_check_array=True))
         X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
-        return as_counts(X)
+        # A DataFrame of sparse columns has only now become a sparse matrix.
+        return as_counts(checked_csr(X, "X") if sparse.issparse(X) else X)
 
     def _topics(self) -> Array:
         """``topics_``, checked in case a user or a damaged file has changed it."""
@@ -287,24 +294,27 @@ class AspectModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         options = {"n_jobs": self.n_jobs, "random_state": self.random_state} | options
         return documents.integrate(matrix, self._topics(), self._prior(), method, options)
 
-    def _warm_start(self, problem: Problem) -> tuple[Problem, Array]:
+    def _warm_start(self, problem: Problem) -> tuple[Problem, Start]:
         """The problem with the priors learned so far, and the counts in the order of a fit."""
-        topics, given = self._topics(), [*self.fixed_topic_indices_, *self.seeded_topic_indices_]
+        topics = self._topics()
         if len(topics) != problem.n_topics:
             raise ValueError(
                 f"A warm start has {len(topics)} topics, but n_components is {problem.n_topics}."
             )
-        order = np.array([*given, *np.setdiff1d(np.arange(len(topics)), given)])
+        if np.shape(self.components_) != topics.shape:
+            raise ValueError(f"components_ must have the shape of topics_, {topics.shape}.")
+        order = nearest_order(problem, topics)
         # A prior that the user gave follows the order of the fit that it was given for.
         alpha = self._prior()[order]
-        if not problem.learns_alpha and set(alpha) != set(problem.alpha):
+        if not problem.learns_alpha and sorted(alpha) != sorted(problem.alpha):
             alpha = problem.alpha
         eta = (problem.learns_eta and self.topic_word_prior_) or problem.eta
         counts = np.maximum(self.components_[order].T - self.topic_word_prior_, 0)
-        counts[:, problem.seeded] = np.maximum(counts[:, problem.seeded] - problem.boosts, 0)
-        if counts.shape != topics.T.shape:
-            raise ValueError(f"components_ must have the shape of topics_, {topics.shape}.")
-        return dataclasses.replace(problem, alpha=alpha, eta=eta), counts
+        were_seeded = np.isin(order[problem.seeded], self.seeded_topic_indices_)
+        boosts = problem.boosts * were_seeded
+        counts[:, problem.seeded] = np.maximum(counts[:, problem.seeded] - boosts, 0)
+        start = Start(counts, has_new_seeds=not were_seeded.all())
+        return dataclasses.replace(problem, alpha=alpha, eta=eta), start
 
     def _record(self, problem: Problem, fit: Fit) -> None:
         sizes = fit.counts.sum(axis=0)
@@ -336,6 +346,13 @@ class AspectModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 def _is_corpus(X: Any) -> bool:
     # The readers lie in a layer above this one.
     return dataclasses.is_dataclass(X) and hasattr(X, "counts") and hasattr(X, "vocabulary")
+
+
+def _is_text(X: Any) -> bool:
+    """A string, a path, or a list, vector or Series of strings."""
+    if isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1:
+        X = next(iter(X), None)
+    return isinstance(X, str | os.PathLike)
 
 
 def _vocabulary(X: Any, column_names: Array | None) -> Array | None:

@@ -101,7 +101,11 @@ class _Stepper:
             fit = fit_weights(rows, Table.of(start.topics), rule, self.problem.n_jobs)
             documents = _root_counts(fit, start.alpha)
         log_eta = np.log([start.eta] if self.learns_eta else [])
-        return _State(np.sqrt(start.counts), np.log(start.alpha), log_eta, documents)
+        counts = start.counts
+        if self.problem.eta == 0:
+            # With no prior, a count that starts at 0 could never grow.
+            counts = counts + 1e-3 / len(start.alpha) * self.problem.word_totals[:, None]
+        return _State(np.sqrt(counts), np.log(start.alpha), log_eta, documents)
 
     def unpack(self, state: _State) -> tuple[Array, Array, float]:
         problem = self.problem
