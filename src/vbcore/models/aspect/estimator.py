@@ -45,7 +45,8 @@ class AspectModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         The symmetric Dirichlet prior on a topic. "auto" learns it. 0 asks for a point estimate
         of the topics, which "collapsed" cannot give.
     seed_words : list of lists, optional
-        For each seeded topic, the words or column numbers that it should be about.
+        For each seeded topic, the words or column numbers that it should be about. Such a topic
+        is held at the company that its seeds keep until the others have settled.
     seed_weight : float
         A seed word's prior in its topic grows by this share of its count in the corpus.
     fixed_topics : array_like of shape (n_fixed, n_words), optional
@@ -60,7 +61,8 @@ class AspectModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     warm_start : bool
         Start from the last fit, if there is one.
     working_memory : float
-        The most mebibytes that a fit holds beyond its input and the model.
+        The most mebibytes that a fit holds beyond its input, as a sorted CSR matrix, and a few
+        tables the size of the model.
     n_jobs : int or None
         Threads; None uses every core. No result depends on it.
     random_state : int, numpy.random.Generator, numpy.random.RandomState or None
@@ -90,7 +92,7 @@ class AspectModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         After each pass of the method, the leave-one-out log likelihood ("collapsed") or the
         objective.
     n_iter_ : int
-        Passes over the data, with those of a collapsed start.
+        Passes over the data, with those of a collapsed or seeded start.
     converged_ : bool
     n_empty_documents_ : int
         Training documents with no tokens.
