@@ -166,20 +166,24 @@ def _blas_libraries() -> Any:
     import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is found)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 _blas_users = 0
-_blas_limit: Any = None
+_blas_threads: list[tuple[Any, int]] = []
 
 
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread, whose sums come in a fixed order. Calls may nest and overlap."""
-    global _blas_users, _blas_limit
+    global _blas_users, _blas_threads
     with _blas_lock:
         if _blas_users == 0:
-            _blas_limit = _blas_libraries().limit(limits=1)
+            # threadpoolctl's own limiter would cost a small fit a tenth of its time.
+            counts = ((library, library.num_threads) for library in _blas_libraries())
+            _blas_threads = [(library, count) for library, count in counts if count != 1]
+            for library, _ in _blas_threads:
+                library.set_num_threads(1)
         _blas_users += 1
     try:
         yield
@@ -187,4 +191,5 @@ def serial_blas() -> Iterator[None]:
         with _blas_lock:
             _blas_users -= 1
             if _blas_users == 0:
-                _blas_limit.restore_original_limits()
+                for library, count in _blas_threads:
+                    library.set_num_threads(count)
