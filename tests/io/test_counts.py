@@ -247,6 +247,20 @@ def test_public_corpora_have_their_published_sizes(data_dir, name, shape, n_toke
     assert not corpus.vocabulary[-1].isdecimal()
 
 
+@pytest.mark.parametrize(
+    ("name", "line", "promised", "held"),
+    [
+        ("bigartm/docword.parser_test.txt", 3, 6, 5),
+        ("gensim/test_mmcorpus_no_index.mm", 2, 28, 22),
+        ("gensim/test_mmcorpus_no_index.mm.bz2", 2, 28, 22),
+        ("gensim/test_mmcorpus_no_index.mm.gz", 2, 28, 22),
+    ],
+)
+def test_other_tools_files_that_lack_entries_are_refused(data_dir, name, line, promised, held):
+    with pytest.raises(InputError, match=f"line {line}: .* {promised} entries, .* holds {held}"):
+        read_corpus(data_dir / "formats" / name)
+
+
 def test_files_written_by_other_tools_load(data_dir):
     folder = data_dir / "formats"
     expected = mmread(folder / "gensim/testcorpus.mm").toarray()

@@ -1,12 +1,14 @@
 """The result of integrating parameters out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
+
+import numpy as np
 
 Kind = Literal["lower_bound", "approximation", "estimate", "exact"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Evidence:
     """A log marginal likelihood, and what kind of number it is.
 
@@ -37,7 +39,19 @@ class Evidence:
     kind: Kind
     method: str
     std_error: Any = None
-    posterior: Any = field(default=None, repr=False)
-    alpha: Any = field(default=None, repr=False)
+    posterior: Any = None
+    alpha: Any = None
     n_iter: Any = 0
     converged: Any = True
+
+    def __repr__(self) -> str:
+        n_stopped = np.size(self.converged) - np.count_nonzero(self.converged)
+        if np.ndim(self.log_evidence):
+            value = f"of {np.size(self.log_evidence):,} problems, {np.sum(self.log_evidence):.4f}"
+            value += " nats in all"
+            state = f"{n_stopped:,} not converged" if n_stopped else "all converged"
+        else:
+            error = "" if self.std_error is None else f" +/- {self.std_error:.2g}"
+            value = f"{self.log_evidence:.4f}{error} nats"
+            state = "not converged" if n_stopped else "converged"
+        return f"<Evidence {value}; {self.kind.replace('_', ' ')}, method {self.method}; {state}>"

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import os
+import re
 import shutil
 import tarfile
 import tempfile
@@ -19,6 +20,7 @@ from vbcore.io.files import TextFile, decompressed, plain_name, reporting_damage
 _TEXT_SUFFIXES = {"", ".txt", ".text", ".md", ".markdown", ".rst"}
 _COUNT_SUFFIXES = {".ldac", ".lda-c", ".blei", ".uci", ".mtx", ".mm", ".npz", ".svmlight"}
 _SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
+_ABOUT = re.compile(r"(readme|licen[cs]e|copying|citation)(\.\w+)?", re.IGNORECASE)
 _OTHER_FORMATS = {
     b"%PDF-": "a PDF file; save it as plain text",
     b"\xd0\xcf\x11\xe0": "an Office file; save it as CSV or plain text",
@@ -138,7 +140,10 @@ def _suffix(name: str) -> str:
 
 def _only_data_file(path: Path, names: list[str]) -> str | None:
     """The one file that is the whole corpus, where the files are not documents themselves."""
-    if len(names) == 1 and (not path.is_dir() or _suffix(names[0]) not in _TEXT_SUFFIXES):
+    data = [name for name in names if not _ABOUT.fullmatch(PurePosixPath(name).name)]
+    if len(data) == 1 and _suffix(data[0]) not in _TEXT_SUFFIXES:
+        return data[0]
+    if len(names) == 1 and not path.is_dir():
         return names[0]
     if len(names) > 8:
         return None

@@ -22,6 +22,7 @@ from vbcore.io.errors import MAX_LINE_BYTES, InputError
 CHUNK_BYTES = 2**20
 #: In order of preference: text that is valid UTF-8 is hardly ever anything else.
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": igzip.open,  # several times as fast as the standard library
@@ -90,6 +91,7 @@ class TextFile:
 
 def _as_utf8(path: object, stream: Any, encoding: str | None, notes: list[str]) -> Iterator[bytes]:
     decoder = None
+    is_named = bool(encoding)
     n_bytes = 0
     for raw in itertools.chain(iter(functools.partial(stream.read, CHUNK_BYTES), b""), [b""]):
         # ASCII reads the same in UTF-8 and Windows-1252, so the choice can wait.
@@ -102,6 +104,9 @@ def _as_utf8(path: object, stream: Any, encoding: str | None, notes: list[str]) 
             encoding = _encoding_of(path, _whole_characters(raw) if stream.peek(1) else raw)
             if encoding == "cp1252":
                 notes.append("Text that is not Unicode was read as Windows-1252.")
+        if encoding == "cp1252" and not is_named and _is_mostly_utf8(raw):
+            before = re.split(rb"[\x80-\xff]", raw, maxsplit=1)[0].decode()
+            raise _Undecodable(before, "UTF-8 follows Windows-1252; save the file in one encoding")
         try:
             is_first = decoder is None
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
@@ -110,7 +115,10 @@ def _as_utf8(path: object, stream: Any, encoding: str | None, notes: list[str]) 
             raise InputError(path, None, f"there is no encoding named {encoding!r}") from None
         except UnicodeError as error:
             before = raw[: getattr(error, "start", 0)].decode(encoding, "replace")
-            raise _Undecodable(before, f"this is not {encoding} text; name the encoding") from None
+            cause = f"this is not {encoding} text; name the encoding"
+            if encoding == "utf_8" and not is_named:
+                cause = "the file is UTF-8, but a character here is not; retype or remove it"
+            raise _Undecodable(before, cause) from None
         if "\0" in text:
             cause = "a zero byte shows that this is not plain text; if it is, name the encoding"
             raise _Undecodable(text[: text.index("\0")], cause)
@@ -129,7 +137,16 @@ def _whole_characters(raw: bytes) -> bytes:
     return raw[: end + end % 2] if end > 0 else raw
 
 
+def _is_mostly_utf8(raw: bytes) -> bool:
+    """Windows-1252 accepts nearly any bytes, so it would hide a flaw in UTF-8 and garble all."""
+    text = raw.decode(errors="ignore")
+    n_good = len(text) - len(text.encode("ascii", "ignore"))
+    return raw.startswith(codecs.BOM_UTF8) or n_good > len(raw) - len(text.encode())
+
+
 def _encoding_of(path: object, raw: bytes) -> str:
+    if b"\0" not in raw and not raw.startswith(_UTF16_MARKS) and _is_mostly_utf8(raw):
+        return "utf_8"
     from charset_normalizer import from_bytes
 
     matches = from_bytes(raw, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)

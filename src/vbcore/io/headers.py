@@ -90,6 +90,9 @@ def is_header(top: list[str], below: list[list[str]]) -> bool:
         return _are_names(numbers, top, below)
     if any(numeric for _, _, numeric in _columns(top, below)):
         return False
+    # A label such as "spam" comes again in its column, and a column's name does not.
+    if top not in below and any(cell in column for cell, column, _ in _columns(top, below)):
+        return False
     if all(len(cell.split()) <= 1 for cell in top):
         return True
     # Prose is longer than any name.

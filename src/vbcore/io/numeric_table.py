@@ -293,6 +293,13 @@ def holds_counts(table: Table) -> bool:
             len(numeric) < 20 and is_known_name(name) and not is_label(name)
         ):
             return False
+        # Short answers, or ones in a script with no spaces, beside a few scores.
+        cells = [row[i].strip() for row in table.sample if row[i].strip()]
+        is_free = 2 * len(set(cells)) > len(cells) and any(
+            " " in cell or not cell.isascii() for cell in cells
+        )
+        if i > 0 and len(numeric) < 10 and is_free and not is_label(name):
+            return False
         # Among many numbers, a few words are a title.
         if n_words > (3 if len(numeric) < 20 else 12):
             return False

@@ -12,6 +12,7 @@ from vbcore._validation import check_choice
 from vbcore.io import counts as count_files
 from vbcore.io import files, texts
 from vbcore.io.archives import Folder, Npz, open_input
+from vbcore.io.columns import is_known_name
 from vbcore.io.counts import csr
 from vbcore.io.errors import InputError, check_size, quoted
 from vbcore.io.files import TextFile
@@ -169,7 +170,7 @@ class CorpusStream:
         if self.text_column is not None or not holds_counts(table):
             text = table.text_index(self.text_column)
             if text is not None:
-                if len(table.names) > 1:
+                if len(table.names) > 1 or (table.has_header and not is_known_name(table.names[0])):
                     self.notes.append(f"The text comes from column {quoted(table.names[text])}.")
                 documents = table.documents(text, table.id_index(self.id_column, text))
                 return (yield from self._from_text(documents))

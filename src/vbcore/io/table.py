@@ -44,6 +44,7 @@ class Table:
         start = _first_records(records)
         if not start:
             raise InputError(self.path, None, "the table is empty")
+        _uncomment_header(start)
         first = count_titles(start)
         if first:
             self.notes.append(f"Skipped the title above line {start[first][0]}.")
@@ -88,11 +89,26 @@ class Table:
         def document(cells: list[str]) -> tuple[str | None, bytes]:
             return None if id_index is None else cells[id_index].strip(), cells[text_index].encode()
 
-        yield from (document(cells) for _, cells in self.rows())
+        for line, cells in self.rows():
+            if self.delimiter == "\t" and self._holds_rows(cells[text_index]):
+                cause = "a quotation mark here runs on over lines that look like rows; remove it"
+                raise InputError(self.path, line, cause)
+            yield document(cells)
         if self.total and self.total[1][text_index].strip():
             yield document(self.total[1])
         elif self.total:
             self.notes.append(f"Skipped the totals in line {self.total[0]}.")
+
+    def _holds_rows(self, cell: str) -> bool:
+        """Whether a cell holds whole rows, as when text was saved with no quoting."""
+        if len(self.names) < 2 or "\t" not in cell:
+            return False
+        later = cell.split("\n")[1:]
+        return (
+            bool(later)
+            and all(re.match(r"\S[^\t]*\t", line) for line in later)
+            and all(line.count("\t") == len(self.names) - 1 for line in later[:-1])
+        )
 
     def _name_row_labels(self, below: list[list[str]]) -> None:
         """R's write.table gives its row labels no header cell. A stray delimiter looks the same."""
@@ -145,6 +161,13 @@ class Table:
                     cells = cells + [""] * (width - len(cells))
                 cells = cells[:width]
             yield line, cells
+
+
+def _uncomment_header(start: list[Row]) -> None:
+    """Drop the "# " that numpy.savetxt puts before the names of the columns."""
+    top, last = start[0][1], start[-1][1]
+    if top[0] == "#" and len(top) == len(last) + 1 > 2:
+        del top[0]
 
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = True) -> Any:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -54,6 +55,8 @@ def json_records(file: TextFile) -> tuple[list[Any], Iterator[tuple[int | None, 
     records: Iterator[tuple[int | None, Any]]
     if first_line.startswith("[") and (first_line[-1] != "]" or first_line == file.head.strip()):
         records = ((None, item) for item in _parse(file, 1, _whole_text(file).decode()))
+    elif first_line == "{":
+        records = iter([(1, _parse(file, 1, _whole_text(file).decode()))])
     else:
         records = (
             (number, _parse(file, number, line.rstrip()))
@@ -61,7 +64,33 @@ def json_records(file: TextFile) -> tuple[list[Any], Iterator[tuple[int | None, 
             if not line.isspace()
         )
     sample = list(itertools.islice(records, 100))
+    if len(sample) == 1 and isinstance(sample[0][1], dict):
+        records = ((None, item) for item in _unwrapped(sample[0][1]))
+        sample = list(itertools.islice(records, 100))
     return [record for _, record in sample], itertools.chain(sample, records)
+
+
+def _unwrapped(whole: dict[str, Any]) -> list[Any]:
+    """The records of a file that is one object: its list of them, its columns, or itself."""
+    values = list(whole.values())
+    if len(values) > 1 and all(isinstance(v, list) and len(v) == len(values[0]) for v in values):
+        id_index = find_id_column(list(whole), None)
+        if id_index is not None:
+            return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
+    lists = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
+    has_text = isinstance(whole.get("text"), str)
+    return lists[0] if len(lists) == 1 and not has_text else [whole]
+
+
+def _flattened(record: dict[str, Any]) -> dict[str, Any]:
+    """The fields, with those of an inner object under names like ``article.body``."""
+    inner = {
+        f"{outer}.{name}": value
+        for outer, fields in record.items()
+        if isinstance(fields, dict)
+        for name, value in fields.items()
+    }
+    return record | inner
 
 
 def _parse(file: TextFile, line: int, text: str) -> Any:
@@ -80,7 +109,7 @@ def json_documents(
 ) -> tuple[Documents, bool]:
     """The documents, and whether they are lists of tokens."""
     sample, records = json_records(file)
-    objects = [record for record in sample if isinstance(record, dict)]
+    objects = [_flattened(record) for record in sample if isinstance(record, dict)]
     text_key = id_key = None
     if objects:
         names = list(dict.fromkeys(itertools.chain.from_iterable(objects)))
@@ -96,30 +125,40 @@ def json_documents(
         )
         id_key = None if id_index is None else names[id_index]
         sample = [record.get(text_key) for record in objects]
-    is_tokens = any(isinstance(value, list) for value in sample)
-    return _json_documents(file, records, text_key, id_key), is_tokens
+    items = [str(item) for value in sample if isinstance(value, list) for item in value]
+    are_sentences = sum(len(item.split()) for item in items) > 3 * len(items)
+    is_tokens = any(isinstance(value, list) for value in sample) and not are_sentences
+    return _json_documents(file, records, text_key, id_key, is_tokens), is_tokens
 
 
-def _as_text(value: Any) -> str | None:
+def _as_text(value: Any, is_tokens: bool = False) -> str | None:
     if isinstance(value, str):
         return value
     if isinstance(value, list) and all(isinstance(token, str) for token in value):
-        return " ".join("_".join(token.split()) for token in value)
-    return "" if value is None else str(value) if isinstance(value, int | float) else None
+        return " ".join(("_".join(token.split()) for token in value) if is_tokens else value)
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    return str(value) if isinstance(value, int | float) else None
 
 
 def _json_documents(
-    file: TextFile, records: Iterable[tuple[int | None, Any]], text_key: Any, id_key: Any
+    file: TextFile,
+    records: Iterable[tuple[int | None, Any]],
+    text_key: Any,
+    id_key: Any,
+    is_tokens: bool,
 ) -> Documents:
     for number, (line, record) in enumerate(records, 1):
         name = None
         if text_key is not None:
             if not isinstance(record, dict):
                 raise InputError(file.path, line, f"record {number} is not a JSON object")
+            if text_key not in record or (id_key and id_key not in record):
+                record = _flattened(record)
             if (name := record.get(id_key)) is not None:
                 name = str(name).encode(errors="replace").decode()
             record = record.get(text_key)
-        if (text := _as_text(record)) is None:
+        if (text := _as_text(record, is_tokens)) is None:
             cause = f"the text of record {number} is neither a string nor a list of strings"
             raise InputError(file.path, line, cause)
         yield name, text.encode(errors="replace")
