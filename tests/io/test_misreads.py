@@ -92,3 +92,23 @@ def test_a_readme_does_not_stand_in_for_the_table_beside_it(tmp_path, archive):
 def test_a_header_from_savetxt_names_the_columns(tmp_path):
     table = read_table(write(tmp_path, "t.txt", "# x y\n1.0 2.0\n3.0 4.0\n"))
     assert (table.columns, table.values.tolist()) == (["x", "y"], [[1, 2], [3, 4]])
+
+
+def test_text_that_starts_late_is_not_passed_over(tmp_path):
+    text = "id,agrees,why\n" + "1,yes,\n" * 300 + "2,no,the service was very slow indeed\n" * 50
+    path = write(tmp_path, "t.csv", text)
+    with pytest.raises(InputError, match="'agrees', 'why' could each be the text"):
+        read_corpus(path)
+    assert read_corpus(path, text_column="agrees").vocabulary == ["yes"]
+
+
+def test_joined_files_give_no_row_for_the_second_header(tmp_path):
+    text = "\ufeffid,text\na,green river\n\ufeffid,text\nb,red barn\n"
+    assert bags(read_corpus(write(tmp_path, "t.csv", text))) == BAGS
+    table = read_table(write(tmp_path, "n.csv", "x,y\n1,2\nx,y\n3,4\n"))
+    assert table.values.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_missing_text_is_no_word(tmp_path):
+    path = write(tmp_path, "t.csv", "id,text\na,green river\nb,NA\nc,NULL\n")
+    assert bags(read_corpus(path)) == [BAGS[0], {}, {}]

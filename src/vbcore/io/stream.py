@@ -172,7 +172,8 @@ class CorpusStream:
             if text is not None:
                 if len(table.names) > 1 or (table.has_header and not is_known_name(table.names[0])):
                     self.notes.append(f"The text comes from column {quoted(table.names[text])}.")
-                documents = table.documents(text, table.id_index(self.id_column, text))
+                id_index = table.id_index(self.id_column, text)
+                documents = table.documents(text, id_index, is_guess=self.text_column is None)
                 return (yield from self._from_text(documents))
         numbers = NumericColumns(table, None, self.id_column, self.decimal, labels_are_ids=True)
         self.notes.append("No column holds text, so the numbers were read as counts of words.")

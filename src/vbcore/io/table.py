@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from vbcore.io.columns import find_column, find_id_column, find_text_column, is_known_name
-from vbcore.io.errors import MAX_LINE_BYTES, InputError
+from vbcore.io.columns import bare, find_column, find_id_column, find_text_column, is_known_name
+from vbcore.io.errors import MAX_LINE_BYTES, InputError, listed
 from vbcore.io.files import TextFile, plain_name
 from vbcore.io.headers import MAX_TITLE_ROWS, Row, count_titles, is_header, is_total, is_units
 from vbcore.io.numbers import is_missing, is_number
@@ -17,6 +17,8 @@ from vbcore.io.texts import Documents
 
 #: Best first, where several fit equally: a comma may be a decimal mark, and a space is weakest.
 DELIMITERS = ("\t", ";", "|", ",", " ")
+#: How R, spreadsheets and databases write a missing text.
+_NO_TEXT = ("NA", "N/A", "#N/A", "NaN", "NULL")
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 100_000
 
@@ -85,15 +87,27 @@ class Table:
     def text_index(self, wanted: str | int | None) -> int | None:
         return find_text_column(self.path, self.line, self.names, self.sample, wanted)
 
-    def documents(self, text_index: int, id_index: int | None) -> Documents:
+    def documents(self, text_index: int, id_index: int | None, *, is_guess: bool) -> Documents:
         def document(cells: list[str]) -> tuple[str | None, bytes]:
-            return None if id_index is None else cells[id_index].strip(), cells[text_index].encode()
+            text = b"" if cells[text_index] in _NO_TEXT else cells[text_index].encode()
+            return None if id_index is None else cells[id_index].strip(), text
 
+        # The guess saw only the first rows, where the real text may all be missing.
+        lengths = {text_index: 0}
+        if is_guess and bare(self.names[text_index]) != "text":
+            columns = enumerate(zip(*self.sample, strict=True))
+            lengths |= {i: 0 for i, column in columns if not any(column)}
         for line, cells in self.rows():
+            for i in lengths:
+                lengths[i] += len(cells[i])
             if self.delimiter == "\t" and self._holds_rows(cells[text_index]):
                 cause = "a quotation mark here runs on over lines that look like rows; remove it"
                 raise InputError(self.path, line, cause)
             yield document(cells)
+        if (longest := max(lengths, key=lengths.__getitem__)) != text_index:
+            rivals = listed([self.names[text_index], self.names[longest]])
+            cause = f"{rivals} could each be the text; name the text column"
+            raise InputError(self.path, self.line, cause)
         if self.total and self.total[1][text_index].strip():
             yield document(self.total[1])
         elif self.total:
@@ -148,7 +162,15 @@ class Table:
 
     def _fitted(self, rows: Iterable[Row]) -> Iterator[Row]:
         width = len(self.names)
+        # Joining files repeats their header. Names that are numbers could also be data.
+        may_repeat = self.has_header and width > 1 and not any(map(is_number, self.names))
         for line, cells in rows:
+            if (
+                may_repeat
+                and cells[-1] == self.names[-1]
+                and [cells[0].lstrip("\ufeff").strip('"'), *cells[1:]] == self.names
+            ):
+                continue
             if len(cells) != width:
                 if cells == [""]:
                     continue
