@@ -19,7 +19,8 @@ from vecmath cimport by_precision, split_digamma, vdigamma, vexp, vlgamma, vlog,
 
 cdef enum:
     TILE_GROUP = 4  # tiles whose sums overlap in the pipeline
-    TILE_RUN = 64  # tiles that stay in the cache between the two halves of a step
+    TILE_RUN = 64  # the most tiles between the two halves of a step
+    CACHED_VECTORS = 800  # how much of them stays in the first-level cache
     SECANT_STEPS = 12
 
 
@@ -122,6 +123,7 @@ cdef inline bint share_among(
     Py_ssize_t K, const Mixture* mixture, const vector* u, vector* shares, double* log_likelihood
 ) noexcept nogil:
     cdef Py_ssize_t first = 0, size, t, i, j, k
+    cdef Py_ssize_t run = min(max(CACHED_VECTORS // K // TILE_GROUP, 2) * TILE_GROUP, TILE_RUN)
     cdef const vector* floors = <const vector*>mixture.floors
     cdef const vector* counts = <const vector*>mixture.counts
     cdef const vector* tiles
@@ -129,7 +131,7 @@ cdef inline bint share_among(
     cdef vector* ratios = <vector*>mixture.work + 7 * K
     cdef vector zero = splat(u[0], 0)
     cdef vector slack = zero, shared = zero, lowest = splat(zero, 1), logs, weight
-    cdef vector[TILE_GROUP] z
+    cdef vector[TILE_GROUP] z, odd
     cdef vector[MAX_LANES] square
     cdef Py_ssize_t[MAX_LANES] columns
     for j in range(vectors_for(zero, K)):
@@ -137,7 +139,7 @@ cdef inline bint share_among(
         slack += u[j]
     slack = vmax(splat(zero, 1) - sum_all(slack), zero)
     while first < mixture.n_tiles:
-        size = min(TILE_RUN, mixture.n_tiles - first)
+        size = min(run, mixture.n_tiles - first)
         tiles = <const vector*>mixture.tiles + first * K
         t = 0
         while t < size:
@@ -145,12 +147,14 @@ cdef inline bint share_among(
                 j = min(t + i, size - 1)
                 tile[i] = tiles + j * K
                 z[i] = floors[first + j] * slack if floors else zero
-            for k in range(K):
-                weight = broadcast(u, k)
+                odd[i] = tile[i][K - 1] * broadcast(u, K - 1) if K & 1 else zero
+            # Even and odd components apart: eight sums in flight keep both multipliers busy.
+            for k in range(K >> 1):
                 for i in range(TILE_GROUP):
-                    z[i] += tile[i][k] * weight
+                    z[i] += tile[i][2 * k] * broadcast(u, 2 * k)
+                    odd[i] += tile[i][2 * k + 1] * broadcast(u, 2 * k + 1)
             for i in range(TILE_GROUP):
-                ratios[t + i] = z[i]
+                ratios[t + i] = z[i] + odd[i]
             t += TILE_GROUP
         if log_likelihood:
             logs = weighted_logs(counts + first, ratios, size)
