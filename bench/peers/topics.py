@@ -1,8 +1,8 @@
 """Topic models side by side: one thread, the same priors, and one scorer for all.
 
-    python -m bench.peers.topics [fit] [gensim] [threads] [memory]
+    python -m bench.peers.topics [fit] [transform] [gensim] [threads] [memory]
 
-With no argument it runs all but gensim, in about eight minutes, most of them tomotopy's.
+With no argument it runs them all, in about a quarter of an hour.
 """
 
 import sys
@@ -32,6 +32,10 @@ def ours(k, n_jobs=1, doc_topic_prior=ALPHA, **settings):
     )
 
 
+def scikit_learn(k):
+    return LatentDirichletAllocation(k, doc_topic_prior=ALPHA, topic_word_prior=ETA, random_state=0)
+
+
 def fit_tomotopy(counts, k):
     """Only the sweeps are timed, not the loading of documents."""
     import tomotopy
@@ -50,16 +54,14 @@ def fit_tomotopy(counts, k):
 
 
 def compare_fits():
-    tables = {"tomotopy": [], "scikit-learn": [], "transform": [], "prior": []}
+    tables = {"tomotopy": [], "scikit-learn": [], "prior": []}
     for name, k in CASES:
         split = load_split(name)
         case, counts = f"{name}, {k}", split.train
         seconds, model = timed(partial(ours(k).fit, counts))
         own = (duration(seconds), f"{completion_perplexity(model.topics_, split):.0f}")
 
-        rival = LatentDirichletAllocation(
-            k, doc_topic_prior=ALPHA, topic_word_prior=ETA, random_state=0
-        )
+        rival = scikit_learn(k)
         peers = {
             "tomotopy": fit_tomotopy(counts, k),
             "scikit-learn": timed(lambda: rival.fit(counts).components_),  # noqa: B023
@@ -68,10 +70,6 @@ def compare_fits():
             quality = f"{completion_perplexity(topics, split):.0f}"
             tables[peer].append((case, duration(theirs), quality, *own, f"{theirs / seconds:.0f}x"))
 
-        theirs, mine = (timed(partial(m.transform, counts))[0] for m in (rival, model))
-        tables["transform"].append(
-            (case, duration(theirs), duration(mine), f"{theirs / mine:.0f}x")
-        )
         slower, learner = timed(partial(ours(k, doc_topic_prior="auto").fit, counts))
         quality = f"{completion_perplexity(learner.topics_, split):.0f}"
         sweeps = f"{model.n_iter_}, {learner.n_iter_}"
@@ -83,13 +81,21 @@ def compare_fits():
     headers = {
         "tomotopy": ("tomotopy", "perplexity", "vbcore", "perplexity", "faster"),
         "scikit-learn": ("scikit-learn", "perplexity", "vbcore", "perplexity", "faster"),
-        "transform": ("scikit-learn's `transform`", "vbcore's", "faster"),
         "prior": ("fixed prior", "perplexity", "learned prior", "perplexity", "sweeps", "cost"),
     }
     for key, rows in tables.items():
         print_header("corpus, K", *headers[key])
         for row in rows:
             print_row(*row)
+
+
+def compare_transforms():
+    print_header("corpus, K", "scikit-learn's `transform`", "vbcore's", "faster")
+    for name, k in CASES:
+        counts = load_split(name).train
+        models = (scikit_learn(k).fit(counts), ours(k).fit(counts))
+        theirs, mine = (timed(partial(model.transform, counts))[0] for model in models)
+        print_row(f"{name}, {k}", duration(theirs), duration(mine), f"{theirs / mine:.0f}x")
 
 
 def compare_gensim():
@@ -137,11 +143,12 @@ def compare_memory():
 
 PARTS = {
     "fit": compare_fits,
+    "transform": compare_transforms,
     "gensim": compare_gensim,
     "threads": compare_threads,
     "memory": compare_memory,
 }
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("fit", "threads", "memory"):
+    for part in sys.argv[1:] or PARTS:
         PARTS[part]()

@@ -1,6 +1,6 @@
 """The weights of highest likelihood in a mixture of fixed components."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,14 +33,31 @@ class WeightsFit:
         False if ``max_iter`` came before the gap fell to ``tol``.
     method : str
         The method that ran.
+    columns : list or None
+        The components' names, if L was a DataFrame.
     """
 
-    weights: Array = field(repr=False)
+    weights: Array
     log_likelihood: Any
     gap: Any
     n_iter: Any
     converged: Any
     method: str
+    columns: list[Any] | None = None
+
+    def __repr__(self) -> str:
+        n_stopped = np.size(self.converged) - np.count_nonzero(self.converged)
+        if self.weights.ndim > 1:
+            value = f"of {len(self.weights):,} problems"
+            state = f"{n_stopped:,} not converged" if n_stopped else "all converged"
+        else:
+            largest = np.argsort(-self.weights, kind="stable")[:8]
+            names = self.columns or range(len(self.weights))
+            value = ", ".join(f"{names[k]}: {self.weights[k]:.4g}" for k in largest)
+            value += ", ..." * (len(self.weights) > len(largest))
+            state = "not converged" if n_stopped else "converged"
+        total = f"log likelihood {np.sum(self.log_likelihood):.4f}"
+        return f"<WeightsFit {value}; {total}, method {self.method}; {state}>"
 
 
 def fit_weights(
@@ -109,7 +126,8 @@ def fit_weights(
         warn_unconverged(*early)
     n_iter, converged = problems.progress(summary)
     value, gap = problems.unpack(summary[:, VALUE]), problems.unpack(summary[:, EXTRA])
-    return WeightsFit(problems.unpack(weights), value, gap, n_iter, converged, method)
+    columns = list(L.columns) if hasattr(L, "columns") else None
+    return WeightsFit(problems.unpack(weights), value, gap, n_iter, converged, method, columns)
 
 
 def _fastest(problems: Problems) -> str:
