@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
@@ -226,8 +226,11 @@ def test_a_fit_that_stopped_early_says_so(method, max_iter, working_memory):
     st.sampled_from(["auto", 1e-8, 0.01, 1e8]),
     st.sampled_from(["collapsed", "reverse_em", "joint"]),
 )
+@example(np.array([[0, 0, 0, 40], [0.5, 0, 0, 1e-3]]), 2, 1e-8, 0.01, "reverse_em")
+@example(np.full((1, 7), 1e-3), 1, 1e8, "auto", "reverse_em")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_any_small_corpus_gives_distributions(counts, k, alpha, eta, method):
+    counts = counts.copy()
     counts[0, 0] += 1
     fitted = model(k, method=method, doc_topic_prior=alpha, topic_word_prior=eta, max_iter=60)
     shares = fitted.fit_transform(sparse.csr_array(counts))

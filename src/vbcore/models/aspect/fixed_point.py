@@ -18,6 +18,7 @@ from vbcore.models.aspect.counts import (
     Array,
     Rows,
     count_empty,
+    in_pieces,
     padded,
     pieces,
     stride_for,
@@ -77,6 +78,8 @@ class _Stepper:
             and not joint
             and problem.seeded.stop == problem.free.start < problem.n_topics
         )
+        counts = (rows.counts for rows in in_pieces(matrix))
+        self.has_tiny_counts = any(((part > 0) & (part < 0.1)).any() for part in counts)
         self.n_used = matrix.shape[0] - count_empty(matrix)
 
     def noise(self) -> float:
@@ -87,10 +90,13 @@ class _Stepper:
         return (1e-5 if self.keeps_documents else 1e-2) * problem.n_tokens + 1e-13 * priors
 
     def _precision(self, alpha: Array) -> Any:
-        """Float32 serves unless counts are tiny, or the prior's terms dwarf a document's own."""
-        n_tokens, matrix = self.problem.n_tokens, self.problem.matrix
+        """Float32 serves unless a count or prior is tiny, or the prior dwarfs a document."""
         least_length = 10 + len(alpha) / 4 + 4 * alpha.sum()
-        is_ample = n_tokens >= max(0.2 * matrix.nnz, least_length * matrix.shape[0])
+        is_ample = (
+            self.problem.n_tokens >= least_length * self.problem.matrix.shape[0]
+            and not self.has_tiny_counts
+            and alpha.min() >= SMALLEST_LEARNED / 2
+        )
         return np.float32 if is_ample else np.float64
 
     def first_state(self) -> _State:
@@ -191,12 +197,16 @@ def _root_counts(fit: Weights, alpha: Array) -> Array:
 
 
 def _fit_prior(mean_log: Array, start: Array | float, symmetric: bool) -> Array:
-    best = fit_dirichlet(np.minimum(mean_log, 0), start, symmetric=symmetric).alpha
-    # The objective is concave, so any point on the way to its maximum is a gain.
-    target = np.clip(best, SMALLEST_LEARNED, LARGEST_LEARNED)
-    outside = best != target
-    reach = np.divide(target - start, best - start, np.ones_like(best), where=outside)
-    return start + max(reach.min(), 0) * (best - start)
+    """The best prior within the limits, or near it, and never a worse one than ``start``."""
+    first = np.full(len(mean_log), start)
+    best = fit_dirichlet(np.minimum(mean_log, 0), first, symmetric=symmetric).alpha
+    step = np.clip(best, SMALLEST_LEARNED, LARGEST_LEARNED) - first
+
+    def objective(prior: Array) -> float:
+        return float((prior * mean_log).sum() - _log_beta(prior))
+
+    trials = (first + step / 2**halvings for halvings in range(10))
+    return next((trial for trial in trials if objective(trial) >= objective(first)), first)
 
 
 def _log_beta(columns: Array) -> float:
