@@ -1,10 +1,12 @@
 import csv
 import io
 import random
+import re
+from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
@@ -40,10 +42,18 @@ def test_text_reads_the_same_however_the_table_was_saved(tmp_path, delimiter, ti
     delimiter=delimiters,
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
+@example(texts=["\n;\t"], delimiter="\t", quoting=csv.QUOTE_MINIMAL)
 def test_any_text_survives_the_trip_through_a_table(tmp_path, texts, delimiter, quoting):
     texts = [*texts, "last"]
     text = saved([["id", "text"], *enumerate(texts)], delimiter, quoting=quoting)
-    corpus = read_corpus(write(tmp_path, "t.csv", text), tokenizer=Tokenizer(pretokenized=True))
+    read = partial(read_corpus, write(tmp_path, "t.csv", text), tokenizer=Tokenizer(True))
+    # A quoted text whose later lines are all shaped like rows could as well be a stray quote.
+    looks_like_rows = re.compile(r"[^\n]*(\n\S[^\t\n]*\t[^\t\n]*)*\n\S[^\t\n]*\t[^\n]*")
+    if delimiter == "\t" and any(map(looks_like_rows.fullmatch, texts)):
+        with pytest.raises(InputError, match="runs on over lines that look like rows"):
+            read()
+        return
+    corpus = read()
     assert corpus.ids == [str(i) for i in range(len(texts))]
     assert corpus.excerpts == [" ".join(text.split()) for text in texts]
 
