@@ -30,7 +30,7 @@ def test_importing_the_module_imports_neither_matplotlib_nor_scikit_learn():
 def test_without_matplotlib_the_error_says_what_to_install(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "matplotlib.pyplot", None)
-        with pytest.raises(ModuleNotFoundError, match=r"vbcore\[plot\]"):
+        with pytest.raises(ModuleNotFoundError, match="pip install matplotlib"):
             plot.convergence(fitted("student_t")[0])
 
 

@@ -8,18 +8,18 @@ from typing import Any
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def optional_module(name: str, requirement: str) -> Any:
+def optional_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         package = name.partition(".")[0]
         if (error.name or "").partition(".")[0] != package:
             raise
-        raise ModuleNotFoundError(f"This needs {package}: pip install {requirement}") from None
+        raise ModuleNotFoundError(f"This needs {package}: pip install {package}") from None
 
 
 def new_figure(**options: Any) -> Any:
-    pyplot = optional_module("matplotlib.pyplot", "'vbcore[plot]'")
+    pyplot = optional_module("matplotlib.pyplot")
     return pyplot.figure(layout="constrained", **options)
 
 

@@ -102,7 +102,7 @@ def to_pyldavis(
     pyLDAvis.PreparedData
         For ``pyLDAvis.save_html`` and ``pyLDAvis.display``.
     """
-    viewer = optional_module("pyLDAvis", "pyLDAvis")
+    viewer = optional_module("pyLDAvis")
     from scipy import sparse
 
     words = _words(model, vocabulary)
@@ -135,7 +135,7 @@ def _escaping(*fields: Any) -> Any:
 
 @functools.cache
 def _escaping_class() -> Any:
-    class PreparedData(optional_module("pyLDAvis", "pyLDAvis").PreparedData):  # type: ignore[misc]
+    class PreparedData(optional_module("pyLDAvis").PreparedData):  # type: ignore[misc]
         def to_json(self) -> str:
             """It goes inside a script element, which a word such as ``</script>`` would end."""
             return super().to_json().replace("<", "\\u003c")
