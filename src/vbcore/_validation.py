@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 from collections.abc import Collection
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -145,6 +146,11 @@ def _check_compressed(matrix: Any) -> None:
             f"{line} {np.searchsorted(indptr, entry, 'right') - 1} holds index {used[entry]}, "
             f"outside 0 to {n_minor - 1}."
         )
+
+
+def is_corpus(value: Any) -> bool:
+    """Whether this is an `io.Corpus`, which the layers below the readers cannot import."""
+    return is_dataclass(value) and hasattr(value, "counts") and hasattr(value, "vocabulary")
 
 
 def check_memory(n_bytes: float, purpose: str) -> None:

@@ -6,7 +6,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from vbcore._validation import (
     check_number,
     check_sample_weight,
     checked_csr,
+    is_corpus,
 )
 from vbcore.families.scalar import is_count
 from vbcore.models.mixture import CollapseWarning
@@ -100,15 +101,11 @@ class _Data:
     def splittable(self) -> tuple[Any, ...]:
         """The positional data as arrays, where X may be a corpus, or None for a model of y."""
         X, *rest = self.positional
-        return (rest[0] if X is None and rest else X.counts if _is_corpus(X) else X, *rest)
-
-
-def _is_corpus(value: Any) -> bool:
-    return is_dataclass(value) and hasattr(value, "counts")
+        return (rest[0] if X is None and rest else X.counts if is_corpus(X) else X, *rest)
 
 
 def _take(value: Any, index: Any) -> Any:
-    if _is_corpus(value):
+    if is_corpus(value):
         return replace(value, counts=value.counts[index])
     return None if value is None else _safe_indexing(value, index)
 

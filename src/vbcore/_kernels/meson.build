@@ -23,11 +23,8 @@ endif
 
 # Each folder adds its kernels, as module name: source.
 kernels = {'special': files('special.pyx')}
-fs = import('fs')
 foreach folder : ['aspect', 'weights', 'mixture', 'fast_em', 'imaging', 'io']
-  if fs.exists(folder / 'meson.build')
-    subdir(folder)
-  endif
+  subdir(folder)
 endforeach
 
 py.install_sources('__init__.py', subdir: 'vbcore/_kernels')

@@ -128,7 +128,10 @@ class _Sweeper:
         total = 0.0
         for index in range(self.n_shards):
             self.open(index)
-            total += sum([self.sweep() for _ in range(n_sweeps)][-1:])
+            figure = 0.0
+            for _ in range(n_sweeps):
+                figure = self.sweep()
+            total += figure
             self.close()
         return total
 
@@ -174,15 +177,10 @@ class _Sweeper:
         lengths = rows.lengths()
         candidates = np.flatnonzero(lengths)
         chosen = np.resize(self.rng.permutation(candidates)[:n_topics], n_topics)
-        for topic in range(problem.seeded.stop, n_topics if len(candidates) else 0):
+        for topic in range(problem.free.start, n_topics if len(candidates) else 0):
             _, words, counts = take_rows(rows, slice(chosen[topic], chosen[topic] + 1))
             at = layout.rows[words[counts > 0]]
             lifts[at, topic] += counts[counts > 0] / lengths[chosen[topic]] / frequencies[at]
-        for topic, boosts in enumerate(problem.boosts.T, problem.seeded.start):
-            # Lean harder, on the seed words and on the words that share documents with them.
-            company = problem.matrix.T @ (problem.matrix @ np.sign(boosts)) + 1e-9 * boosts
-            leaning = boosts / boosts.sum() + 4 * company / company.sum()
-            lifts[:, topic] += leaning[layout.words] / frequencies
         lifts[:, : problem.free.start] = 2 * problem.fixed[layout.words] / frequencies[:, None]
         lifts[:, : problem.free.start] += 1e-10
         # Noise in the weights parts topics that drew the same document.

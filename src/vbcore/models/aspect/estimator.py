@@ -15,6 +15,7 @@ from vbcore._validation import (
     check_memory,
     check_number,
     checked_csr,
+    is_corpus,
 )
 from vbcore.inference.driver import warn_unconverged
 from vbcore.inference.evidence import Evidence
@@ -241,7 +242,7 @@ class AspectModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _counts(self, X: Any, reset: bool = False) -> Any:
         if not reset:
             check_is_fitted(self, "topics_")
-        if _is_corpus(X):
+        if is_corpus(X):
             if not reset and self.vocabulary_ is not None:
                 _check_same_words(X.vocabulary, self.vocabulary_)
                 if X.counts.shape[1] == self.n_features_in_:
@@ -345,11 +346,6 @@ class AspectModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return tags
 
 
-def _is_corpus(X: Any) -> bool:
-    # The readers lie in a layer above this one.
-    return dataclasses.is_dataclass(X) and hasattr(X, "counts") and hasattr(X, "vocabulary")
-
-
 def _is_text(X: Any) -> bool:
     """A string, a path, or a list, vector or Series of strings."""
     if isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1:
@@ -358,7 +354,7 @@ def _is_text(X: Any) -> bool:
 
 
 def _vocabulary(X: Any, column_names: Array | None) -> Array | None:
-    return np.array(X.vocabulary, dtype=object) if _is_corpus(X) else column_names
+    return np.array(X.vocabulary, dtype=object) if is_corpus(X) else column_names
 
 
 def _check_same_words(given: Any, fitted: Array) -> None:

@@ -26,7 +26,7 @@ class WordLayout:
         bands = np.where(lap % 2, self.n_bands - 1 - place, place).astype(np.uint8)
         #: The word of each row.
         self.words = ranked[np.argsort(bands, kind="stable")]
-        # A word with no tokens may still have stored zeros. They land on row 0, and add nothing.
+        #: The row of each word in use.
         self.rows = np.zeros(len(word_totals), np.intc)
         self.rows[self.words] = np.arange(len(ranked))
         self.bands = np.zeros(len(word_totals), np.uint8)
